@@ -1,0 +1,155 @@
+package config
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+)
+
+// The header of a cluster file.
+const (
+	APIVersion = "keelson/v1"
+	Kind       = "Cluster"
+)
+
+// Cluster is a cluster file.
+type Cluster struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	// Endpoint is the host, with an optional port, that Kubernetes clients dial.
+	Endpoint string  `json:"endpoint,omitempty"`
+	Network  Network `json:"network"`
+	Trust    Trust   `json:"trust,omitzero"`
+	// Defaults are merged under every node: maps merge by key and lists replace.
+	Defaults Node `json:"defaults,omitzero"`
+	// Nodes have the defaults merged in once the file is parsed.
+	Nodes map[string]Node `json:"nodes"`
+}
+
+// Network is the part of networking that all nodes share.
+type Network struct {
+	// PodCIDR is one range, or one of each IP family, the primary one first.
+	PodCIDR CIDRs `json:"podCIDR"`
+	// ServiceCIDR has the same families as PodCIDR, in the same order.
+	ServiceCIDR CIDRs `json:"serviceCIDR"`
+	// NodeSubnets picks a node's IP when it has several. Earlier subnets win.
+	NodeSubnets []netip.Prefix `json:"nodeSubnets,omitempty"`
+	// CNI is the pod network.
+	CNI CNI `json:"cni"`
+	// KubeProxy turns kube-proxy on or off. It is on by default.
+	KubeProxy bool `json:"kubeProxy"`
+	// Tunnel says which of the apiserver's connections ride on connections that the nodes open.
+	Tunnel TunnelMode `json:"tunnel"`
+}
+
+// CIDRs is a list of ranges that is written as one string, with commas.
+type CIDRs []netip.Prefix
+
+// CNI names a pod network.
+type CNI string
+
+// The pod networks. All but CNINone are flannel backends.
+const (
+	CNIVXLAN     CNI = "vxlan"
+	CNIHostGW    CNI = "host-gw"
+	CNIWireGuard CNI = "wireguard"
+	CNINone      CNI = "none"
+)
+
+// TunnelMode says what the apiserver reaches through the tunnel.
+type TunnelMode string
+
+// The tunnel modes.
+const (
+	// TunnelDisabled dials everything directly.
+	TunnelDisabled TunnelMode = "disabled"
+	// TunnelAgent reaches kubelets through the tunnel. It is the default.
+	TunnelAgent TunnelMode = "agent"
+	// TunnelCluster also reaches pods and Services through the tunnel.
+	TunnelCluster TunnelMode = "cluster"
+)
+
+// Trust holds public keys only. Each is an Ed25519 key in OpenSSH's one-line form.
+type Trust struct {
+	// ID tells this cluster from any other with the same name and people.
+	ID string `json:"id,omitempty"`
+	// MachineCAs are the keys that vouch for the nodes' API certificates.
+	MachineCAs []string          `json:"machineCAs,omitempty"`
+	People     map[string]Person `json:"people,omitempty"`
+	ImageKeys  []string          `json:"imageKeys,omitempty"`
+}
+
+// Person is someone, or some job, who may use the machine API.
+type Person struct {
+	Role Access `json:"role"`
+	Key  string `json:"key"`
+}
+
+// Access is a person's role.
+type Access string
+
+// The roles of people.
+const (
+	// AccessAdmin may do everything.
+	AccessAdmin Access = "admin"
+	// AccessSigner may read nodes and sign settings, and needs no secret.
+	AccessSigner Access = "signer"
+)
+
+// Node is the settings of one node.
+type Node struct {
+	// Address says where to reach the node, as an IP or a host name. It
+	// configures nothing, and a node behind NAT leaves it out.
+	Address string `json:"address,omitempty"`
+	// Roles defaults to all three.
+	Roles  Roles             `json:"roles,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Taints maps a key to "Effect" or "value:Effect".
+	Taints  map[string]string `json:"taints,omitempty"`
+	Sysctls map[string]string `json:"sysctls,omitempty"`
+	// Nameservers replace those from DHCP.
+	Nameservers []netip.Addr `json:"nameservers,omitempty"`
+
+	Kubelet           Kubelet   `json:"kubelet,omitzero"`
+	APIServer         Component `json:"apiServer,omitzero"`
+	ControllerManager Component `json:"controllerManager,omitzero"`
+	Scheduler         Component `json:"scheduler,omitzero"`
+	Etcd              Component `json:"etcd,omitzero"`
+}
+
+// Component adjusts one upstream program.
+type Component struct {
+	// Args are flags, without the leading dashes. They replace built-in ones of the same name.
+	Args map[string]string `json:"args,omitempty"`
+}
+
+// Kubelet adjusts the kubelet.
+type Kubelet struct {
+	// Args are flags, without the leading dashes.
+	Args map[string]string `json:"args,omitempty"`
+	// Config is a JSON object of KubeletConfiguration fields, merged over the built-in ones.
+	Config json.RawMessage `json:"config,omitempty"`
+}
+
+// Role is a job that a node does.
+type Role string
+
+// The roles of nodes.
+const (
+	RoleEtcd         Role = "etcd"
+	RoleControlPlane Role = "control-plane"
+	RoleWorker       Role = "worker"
+)
+
+// Roles is a set of roles. Parsing puts it in the order of the constants.
+type Roles []Role
+
+// Has reports whether role is in the set.
+func (r Roles) Has(role Role) bool { return slices.Contains(r, role) }
+
+// Kubelet reports whether a node with these roles is a Kubernetes Node.
+func (r Roles) Kubelet() bool { return r.Has(RoleWorker) || r.Has(RoleControlPlane) }
+
+// Server reports whether other nodes depend on a node with these roles.
+func (r Roles) Server() bool { return r.Has(RoleEtcd) || r.Has(RoleControlPlane) }

@@ -1,0 +1,108 @@
+package document
+
+import (
+	"crypto/ed25519"
+	"encoding/json"
+
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+)
+
+// FormatVersion is the version of the documents and of a bundle.
+const FormatVersion = 1
+
+// Header opens every document.
+type Header struct {
+	Version int    `json:"version"`
+	Cluster string `json:"cluster"`
+	// TrustID is the cluster file's trust.id.
+	TrustID string `json:"trustID"`
+	// Node is empty in the trust document, which is the same for all nodes.
+	Node string `json:"node,omitempty"`
+	// Generation starts at 1, and is counted for each kind of document apart.
+	Generation uint64 `json:"generation"`
+}
+
+// Trust says whom a node believes.
+type Trust struct {
+	Header
+	// Epoch starts at 1, and rises when the cluster is restored.
+	Epoch      uint64                   `json:"epoch"`
+	People     map[string]config.Person `json:"people"`
+	ImageKeys  []string                 `json:"imageKeys,omitempty"`
+	MachineCAs []string                 `json:"machineCAs"`
+	// The CAs are PEM certificates. The first of each signs.
+	KubernetesCA string `json:"kubernetesCA"`
+	FrontProxyCA string `json:"frontProxyCA"`
+	EtcdCA       string `json:"etcdCA"`
+}
+
+// Secrets holds the keys that one node needs, and no others.
+type Secrets struct {
+	Header
+	// APIKey and APICertificate (DER) are the node's side of the machine API.
+	APIKey         ed25519.PrivateKey `json:"apiKey"`
+	APICertificate []byte             `json:"apiCertificate"`
+	// EtcdCAKey (PEM) goes to etcd and control-plane nodes.
+	EtcdCAKey string `json:"etcdCAKey,omitempty"`
+	// ControlPlane goes to control-plane nodes.
+	ControlPlane *ControlPlaneSecrets `json:"controlPlane,omitempty"`
+}
+
+// ControlPlaneSecrets are Kubernetes' keys. Private keys are ECDSA P-256, in PEM.
+type ControlPlaneSecrets struct {
+	KubernetesCAKey string `json:"kubernetesCAKey"`
+	FrontProxyCAKey string `json:"frontProxyCAKey"`
+	// ServiceAccountKeys all verify tokens, and the first signs them.
+	ServiceAccountKeys []string `json:"serviceAccountKeys"`
+	// EncryptionKeys all decrypt Secrets, and the first encrypts them.
+	EncryptionKeys []EncryptionKey `json:"encryptionKeys"`
+}
+
+// EncryptionKey encrypts Kubernetes Secrets in etcd.
+type EncryptionKey struct {
+	Name string `json:"name"`
+	// Key has 32 bytes.
+	Key []byte `json:"key"`
+}
+
+// Settings is everything else that one node needs.
+type Settings struct {
+	Header
+	// Founder names the one node that may found etcd. It is empty in documents
+	// made once the cluster exists.
+	Founder  string         `json:"founder,omitempty"`
+	Endpoint string         `json:"endpoint,omitempty"`
+	Network  config.Network `json:"network"`
+	// Servers lists the etcd and control-plane nodes, this one included, by name.
+	Servers []Server `json:"servers"`
+	// Spec is the node's entry in the cluster file, with the defaults merged in.
+	Spec config.Node `json:"spec"`
+}
+
+// Server is a node that others connect to.
+type Server struct {
+	Name    string       `json:"name"`
+	Address string       `json:"address,omitempty"`
+	Roles   config.Roles `json:"roles"`
+}
+
+// Envelope is a DSSE envelope in JSON.
+type Envelope = json.RawMessage
+
+// Config is a node's three documents, verified.
+type Config struct {
+	Trust    Trust
+	Secrets  Secrets
+	Settings Settings
+	// Bundle holds the envelopes that they came from.
+	Bundle Bundle
+}
+
+// Bundle holds DSSE JSON envelopes. It is what `osctl render --format bundle`
+// prints and what a node stores. An update may leave any of the three out.
+type Bundle struct {
+	Version  int      `json:"version"`
+	Trust    Envelope `json:"trust,omitempty"`
+	Secrets  Envelope `json:"secrets,omitempty"`
+	Settings Envelope `json:"settings,omitempty"`
+}
