@@ -22,6 +22,10 @@ const (
 	DataDir  = "/var"
 )
 
+// ResetFile holds the ID of the boot in which a reset was asked for. Any later
+// boot wipes STATE, ETCD and DATA before it uses them, and then removes the file.
+const ResetFile = MetaDir + "/reset"
+
 // Programs and data in the read-only root.
 const (
 	Init     = "/usr/bin/init"

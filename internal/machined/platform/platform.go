@@ -1,0 +1,50 @@
+// Package platform holds the whole difference between a machine and a node that
+// runs in Linux namespaces.
+package platform
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/keelson-os/keelson/internal/atomicfile"
+	"github.com/keelson-os/keelson/internal/layout"
+)
+
+// Platform is where the node runs.
+type Platform struct {
+	// Hardware is false in namespaces, where the disks, the links, the kernel's
+	// modules and its global settings belong to the host.
+	Hardware bool
+	// BootID changes with every boot, which the kernel's does not in namespaces.
+	BootID string
+}
+
+// Detect asks init's environment.
+func Detect() (Platform, error) {
+	p := Platform{Hardware: os.Getenv(layout.PlatformEnv) != layout.PlatformNamespace}
+	path := filepath.Join(layout.RunDir, "boot-id")
+	id, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		id = []byte(rand.Text())
+		err = errors.Join(os.MkdirAll(layout.RunDir, 0o755), atomicfile.Write(path, id, 0o644))
+	}
+	p.BootID = string(id)
+	return p, err
+}
+
+// Seed returns a file that the host handed to the node, or nil. On hardware it
+// finds none until resources.Modules exists.
+func (p Platform) Seed(name string) ([]byte, error) {
+	path := filepath.Join(layout.SeedDir, name)
+	if p.Hardware {
+		path = "/sys/firmware/qemu_fw_cfg/by_name/" + layout.SeedFirmwarePrefix + name + "/raw"
+	}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
