@@ -1,0 +1,15 @@
+// Package boot is PID 1: it takes a machine from the kernel to machined, and
+// from machined's last exit to power off.
+//
+// On a machine, init starts in the initramfs. It loads the disk's driver, finds
+// the partition whose UUID follows from the root hash on the kernel command
+// line, puts dm-verity over it and makes it the root. It does not execute
+// itself again from there: running from memory, it can still speak and power
+// off when the root is damaged.
+//
+// In namespaces a provider has prepared all that, and init only supervises.
+//
+// init owns the API file systems, layout.BootDiskFile and layout.PowerFile. It
+// has one child, machined, and reaps every orphan. It knows nothing of the
+// config, and imports only the standard library, x/sys and layout.
+package boot

@@ -1,0 +1,137 @@
+package boot
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/internal/layout"
+)
+
+// BaseModules are loaded on every machine, in this order, before any driver.
+// The initramfs has no modprobe for the kernel to call, so the checksum that
+// erofs asks for has to be there first.
+var BaseModules = []string{"button", "evdev", "crc32c_generic", "erofs", "dm_verity", "efivarfs"}
+
+// openFilesLimit replaces the kernel's 4,096 for every process of the node.
+const openFilesLimit = 1 << 20
+
+func runOnMachine() {
+	sig := catchSignals()
+	if err := mountAll(kernelMounts); err != nil {
+		say(os.Stderr, "cannot boot: %v", err)
+		return
+	}
+	console := openConsoles()
+	var power string
+	if output, err := bootMachine(console, sig); err != nil {
+		// A reboot would fail the same way, and wipe the reason off the screen.
+		say(console, "cannot boot: %v", err)
+		say(console, "nothing more will happen; press the power button to turn the machine off")
+		power = powerFor(<-sig.power)
+	} else {
+		say(console, "starting machined, %.1f s after the kernel", uptime())
+		power = newSupervisor(console, output, sig).run()
+	}
+	shutDown(console, sig, power)
+}
+
+// bootMachine makes the verified root the root, and returns machined's output.
+func bootMachine(console io.Writer, sig signals) (*os.File, error) {
+	if err := unix.Reboot(unix.LINUX_REBOOT_CMD_CAD_OFF); err != nil {
+		return nil, fmt.Errorf("take over Ctrl-Alt-Del: %w", err)
+	}
+	modules, err := loadBaseModules(console)
+	if err != nil {
+		return nil, err
+	}
+	watchPowerButton(console, sig.power)
+
+	disk, err := mountRoot(console, modules, sig)
+	if err != nil {
+		return nil, err
+	}
+	if err := prepareRoot(disk); err != nil {
+		return nil, err
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	// /dev/console is only one of the consoles, and the claim code belongs on all.
+	go func() { _, _ = io.Copy(console, r) }()
+	return w, nil
+}
+
+func loadBaseModules(console io.Writer) (*moduleSet, error) {
+	modules, err := openModules()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range BaseModules {
+		// A machine without ACPI can do without some. If the root needs the
+		// module, the step that needs it fails next.
+		if err := modules.load(name); err != nil {
+			say(console, "%v", err)
+		}
+	}
+	return modules, nil
+}
+
+// mountRoot returns the kernel's name of the disk that the root is on.
+func mountRoot(console io.Writer, modules *moduleSet, sig signals) (string, error) {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return "", err
+	}
+	root, err := ParseRoot(string(cmdline))
+	if err != nil {
+		return "", err
+	}
+	part, err := awaitPartition(console, modules, root.PartitionUUID(), sig.power)
+	if err != nil {
+		return "", err
+	}
+	if err := watchAlteredBlocks(console, part); err != nil {
+		return "", err
+	}
+	device, err := openVerity(root, part)
+	if err != nil {
+		return "", fmt.Errorf("open dm-verity on %s: %w; write the image to the disk again", part, err)
+	}
+	if err := switchRoot(device); err != nil {
+		return "", fmt.Errorf("the root on %s: %w; write the image to the disk again", part, err)
+	}
+	return part.disk, nil
+}
+
+func prepareRoot(disk string) error {
+	if err := mountAll(nodeMounts); err != nil {
+		return err
+	}
+	if err := linkStandardStreams(); err != nil {
+		return err
+	}
+	// The kubelet and CSI drivers need mounts to propagate.
+	if err := unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
+		return fmt.Errorf("make the mounts shared: %w", err)
+	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFilesLimit, Max: openFilesLimit}); err != nil {
+		return fmt.Errorf("raise the limit on open files: %w", err)
+	}
+	if err := os.MkdirAll(layout.RunDir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(layout.BootDiskFile, []byte(disk), 0o644)
+}
+
+func uptime() float64 {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
+		return 0
+	}
+	return float64(now.Nano()) / 1e9
+}
