@@ -211,6 +211,97 @@ func (x *RelayResponse) GetData() []byte {
 	return nil
 }
 
+// EtcdRequest carries bytes to etcd.
+type EtcdRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EtcdRequest) Reset() {
+	*x = EtcdRequest{}
+	mi := &file_keelson_tunnel_v1_tunnel_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EtcdRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EtcdRequest) ProtoMessage() {}
+
+func (x *EtcdRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_tunnel_v1_tunnel_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EtcdRequest.ProtoReflect.Descriptor instead.
+func (*EtcdRequest) Descriptor() ([]byte, []int) {
+	return file_keelson_tunnel_v1_tunnel_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *EtcdRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// EtcdResponse carries bytes from etcd. The first is empty, and says that the
+// connection is made.
+type EtcdResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EtcdResponse) Reset() {
+	*x = EtcdResponse{}
+	mi := &file_keelson_tunnel_v1_tunnel_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EtcdResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EtcdResponse) ProtoMessage() {}
+
+func (x *EtcdResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_tunnel_v1_tunnel_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EtcdResponse.ProtoReflect.Descriptor instead.
+func (*EtcdResponse) Descriptor() ([]byte, []int) {
+	return file_keelson_tunnel_v1_tunnel_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *EtcdResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_keelson_tunnel_v1_tunnel_proto protoreflect.FileDescriptor
 
 const file_keelson_tunnel_v1_tunnel_proto_rawDesc = "" +
@@ -224,10 +315,15 @@ const file_keelson_tunnel_v1_tunnel_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"#\n" +
 	"\rRelayResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xb5\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"!\n" +
+	"\vEtcdRequest\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\"\n" +
+	"\fEtcdResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x82\x02\n" +
 	"\rTunnelService\x12T\n" +
 	"\aConnect\x12!.keelson.tunnel.v1.ConnectRequest\x1a\".keelson.tunnel.v1.ConnectResponse(\x010\x01\x12N\n" +
-	"\x05Relay\x12\x1f.keelson.tunnel.v1.RelayRequest\x1a .keelson.tunnel.v1.RelayResponse(\x010\x01BLZJgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1;tunnelv1b\x06proto3"
+	"\x05Relay\x12\x1f.keelson.tunnel.v1.RelayRequest\x1a .keelson.tunnel.v1.RelayResponse(\x010\x01\x12K\n" +
+	"\x04Etcd\x12\x1e.keelson.tunnel.v1.EtcdRequest\x1a\x1f.keelson.tunnel.v1.EtcdResponse(\x010\x01BLZJgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1;tunnelv1b\x06proto3"
 
 var (
 	file_keelson_tunnel_v1_tunnel_proto_rawDescOnce sync.Once
@@ -241,20 +337,24 @@ func file_keelson_tunnel_v1_tunnel_proto_rawDescGZIP() []byte {
 	return file_keelson_tunnel_v1_tunnel_proto_rawDescData
 }
 
-var file_keelson_tunnel_v1_tunnel_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_keelson_tunnel_v1_tunnel_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_keelson_tunnel_v1_tunnel_proto_goTypes = []any{
 	(*ConnectRequest)(nil),  // 0: keelson.tunnel.v1.ConnectRequest
 	(*ConnectResponse)(nil), // 1: keelson.tunnel.v1.ConnectResponse
 	(*RelayRequest)(nil),    // 2: keelson.tunnel.v1.RelayRequest
 	(*RelayResponse)(nil),   // 3: keelson.tunnel.v1.RelayResponse
+	(*EtcdRequest)(nil),     // 4: keelson.tunnel.v1.EtcdRequest
+	(*EtcdResponse)(nil),    // 5: keelson.tunnel.v1.EtcdResponse
 }
 var file_keelson_tunnel_v1_tunnel_proto_depIdxs = []int32{
 	0, // 0: keelson.tunnel.v1.TunnelService.Connect:input_type -> keelson.tunnel.v1.ConnectRequest
 	2, // 1: keelson.tunnel.v1.TunnelService.Relay:input_type -> keelson.tunnel.v1.RelayRequest
-	1, // 2: keelson.tunnel.v1.TunnelService.Connect:output_type -> keelson.tunnel.v1.ConnectResponse
-	3, // 3: keelson.tunnel.v1.TunnelService.Relay:output_type -> keelson.tunnel.v1.RelayResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
+	4, // 2: keelson.tunnel.v1.TunnelService.Etcd:input_type -> keelson.tunnel.v1.EtcdRequest
+	1, // 3: keelson.tunnel.v1.TunnelService.Connect:output_type -> keelson.tunnel.v1.ConnectResponse
+	3, // 4: keelson.tunnel.v1.TunnelService.Relay:output_type -> keelson.tunnel.v1.RelayResponse
+	5, // 5: keelson.tunnel.v1.TunnelService.Etcd:output_type -> keelson.tunnel.v1.EtcdResponse
+	3, // [3:6] is the sub-list for method output_type
+	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -271,7 +371,7 @@ func file_keelson_tunnel_v1_tunnel_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_tunnel_v1_tunnel_proto_rawDesc), len(file_keelson_tunnel_v1_tunnel_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

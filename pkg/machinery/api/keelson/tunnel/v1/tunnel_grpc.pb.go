@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	TunnelService_Connect_FullMethodName = "/keelson.tunnel.v1.TunnelService/Connect"
 	TunnelService_Relay_FullMethodName   = "/keelson.tunnel.v1.TunnelService/Relay"
+	TunnelService_Etcd_FullMethodName    = "/keelson.tunnel.v1.TunnelService/Etcd"
 )
 
 // TunnelServiceClient is the client API for TunnelService service.
@@ -38,6 +39,9 @@ type TunnelServiceClient interface {
 	// The caller runs TLS inside it, so the control plane can neither read the
 	// calls nor make them. It fails with UNAVAILABLE if the node has no tunnel.
 	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
+	// Etcd is a connection to the client port of this node's etcd, for a server
+	// that reaches only the machine API. The caller runs etcd's TLS inside it.
+	Etcd(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[EtcdRequest, EtcdResponse], error)
 }
 
 type tunnelServiceClient struct {
@@ -74,6 +78,19 @@ func (c *tunnelServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TunnelService_RelayClient = grpc.BidiStreamingClient[RelayRequest, RelayResponse]
 
+func (c *tunnelServiceClient) Etcd(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[EtcdRequest, EtcdResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TunnelService_ServiceDesc.Streams[2], TunnelService_Etcd_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[EtcdRequest, EtcdResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TunnelService_EtcdClient = grpc.BidiStreamingClient[EtcdRequest, EtcdResponse]
+
 // TunnelServiceServer is the server API for TunnelService service.
 // All implementations must embed UnimplementedTunnelServiceServer
 // for forward compatibility.
@@ -89,6 +106,9 @@ type TunnelServiceServer interface {
 	// The caller runs TLS inside it, so the control plane can neither read the
 	// calls nor make them. It fails with UNAVAILABLE if the node has no tunnel.
 	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
+	// Etcd is a connection to the client port of this node's etcd, for a server
+	// that reaches only the machine API. The caller runs etcd's TLS inside it.
+	Etcd(grpc.BidiStreamingServer[EtcdRequest, EtcdResponse]) error
 	mustEmbedUnimplementedTunnelServiceServer()
 }
 
@@ -104,6 +124,9 @@ func (UnimplementedTunnelServiceServer) Connect(grpc.BidiStreamingServer[Connect
 }
 func (UnimplementedTunnelServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
 	return status.Error(codes.Unimplemented, "method Relay not implemented")
+}
+func (UnimplementedTunnelServiceServer) Etcd(grpc.BidiStreamingServer[EtcdRequest, EtcdResponse]) error {
+	return status.Error(codes.Unimplemented, "method Etcd not implemented")
 }
 func (UnimplementedTunnelServiceServer) mustEmbedUnimplementedTunnelServiceServer() {}
 func (UnimplementedTunnelServiceServer) testEmbeddedByValue()                       {}
@@ -140,6 +163,13 @@ func _TunnelService_Relay_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TunnelService_RelayServer = grpc.BidiStreamingServer[RelayRequest, RelayResponse]
 
+func _TunnelService_Etcd_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(TunnelServiceServer).Etcd(&grpc.GenericServerStream[EtcdRequest, EtcdResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TunnelService_EtcdServer = grpc.BidiStreamingServer[EtcdRequest, EtcdResponse]
+
 // TunnelService_ServiceDesc is the grpc.ServiceDesc for TunnelService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -157,6 +187,12 @@ var TunnelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Relay",
 			Handler:       _TunnelService_Relay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Etcd",
+			Handler:       _TunnelService_Etcd_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},
