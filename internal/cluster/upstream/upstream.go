@@ -1,0 +1,74 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	_ "time/tzdata" // CronJobs name time zones, and the root has no zone files.
+
+	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
+	containerd "github.com/containerd/containerd/v2/cmd/containerd/command"
+	"go.etcd.io/etcd/server/v3/etcdmain"
+	"k8s.io/component-base/cli"
+	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and work queue metrics
+	_ "k8s.io/component-base/metrics/prometheus/version"  // the build_info metric
+	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
+	controllermanager "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
+	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
+	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
+
+	"github.com/keelson-os/keelson/internal/cluster/upstream/coredns"
+	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
+)
+
+type component struct {
+	name string
+	// program is the name of the upstream binary. It becomes os.Args[0], from
+	// which client-go makes its user agent, and the apiserver from that the
+	// field manager and the audit log's entry.
+	program string
+	// main takes its flags from os.Args and returns the exit code.
+	main func() int
+}
+
+var components = []component{
+	{"containerd", "containerd", runContainerd},
+	{"etcd", "etcd", func() int { etcdmain.Main(os.Args); return 0 }},
+	{"apiserver", "kube-apiserver", func() int { return cli.Run(apiserver.NewAPIServerCommand()) }},
+	{"controller-manager", "kube-controller-manager", func() int { return cli.Run(controllermanager.NewControllerManagerCommand()) }},
+	{"scheduler", "kube-scheduler", func() int { return cli.Run(scheduler.NewSchedulerCommand()) }},
+	{"kubelet", "kubelet", func() int { return cli.Run(kubelet.NewKubeletCommand(context.Background())) }},
+	{"proxy", "kube-proxy", func() int { return cli.Run(proxy.NewProxyCommand()) }},
+	{"flannel", "flanneld", flannel.Main},
+	{"coredns", "coredns", coredns.Main},
+}
+
+// Main runs the component that os.Args[1] names, with the arguments after it,
+// and returns the exit code.
+func Main() int {
+	if len(os.Args) > 1 {
+		if i := slices.IndexFunc(components, func(c component) bool { return c.name == os.Args[1] }); i >= 0 {
+			os.Args = append([]string{components[i].program}, os.Args[2:]...)
+			return components[i].main()
+		}
+	}
+	fmt.Fprintln(os.Stderr, "Usage: kube COMPONENT [FLAGS]\n\nComponents:")
+	for _, c := range components {
+		fmt.Fprintln(os.Stderr, "  "+c.name)
+	}
+	return 2
+}
+
+// runContainerd needs no provision for containerd running its own binary. Shims
+// publish events over ttrpc, and the copies that it starts to hold a user
+// namespace are stopped by ptrace before their first instruction.
+func runContainerd() int {
+	if err := containerd.App().Run(context.Background(), os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "containerd:", err)
+		return 1
+	}
+	return 0
+}
