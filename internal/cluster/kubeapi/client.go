@@ -13,6 +13,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -154,6 +155,19 @@ func (c *Client) Create(ctx context.Context, path string, object any) error {
 // Delete removes the object at path. One that is not there is no error.
 func (c *Client) Delete(ctx context.Context, path string) error {
 	if err := c.call(ctx, http.MethodDelete, path, "", nil, nil); !IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+// DeleteUID is Delete for one incarnation of an object. If another has taken its
+// name, it stays, and the error has the Code 409.
+func (c *Client) DeleteUID(ctx context.Context, path string, uid types.UID) error {
+	body, err := json.Marshal(metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}})
+	if err != nil {
+		return err
+	}
+	if err := c.call(ctx, http.MethodDelete, path, "application/json", body, nil); !IsNotFound(err) {
 		return err
 	}
 	return nil

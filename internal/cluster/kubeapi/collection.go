@@ -16,18 +16,20 @@ type Collection[T any] struct {
 	Path string
 	// Selector is like "spec.nodeName=w1". An empty one matches all.
 	Selector string
+	// Labels is a label selector that the objects must match too.
+	Labels string
 	// Meta finds an object's metadata.
 	Meta func(*T) *metav1.ObjectMeta
 }
 
 // Nodes names the Nodes that match a field selector.
 func Nodes(selector string) Collection[corev1.Node] {
-	return Collection[corev1.Node]{"/api/v1/nodes", selector, func(n *corev1.Node) *metav1.ObjectMeta { return &n.ObjectMeta }}
+	return Collection[corev1.Node]{Path: "/api/v1/nodes", Selector: selector, Meta: func(n *corev1.Node) *metav1.ObjectMeta { return &n.ObjectMeta }}
 }
 
 // Pods names the Pods, of all namespaces, that match a field selector.
 func Pods(selector string) Collection[corev1.Pod] {
-	return Collection[corev1.Pod]{"/api/v1/pods", selector, func(p *corev1.Pod) *metav1.ObjectMeta { return &p.ObjectMeta }}
+	return Collection[corev1.Pod]{Path: "/api/v1/pods", Selector: selector, Meta: func(p *corev1.Pod) *metav1.ObjectMeta { return &p.ObjectMeta }}
 }
 
 // NodePath returns the path of a Node.
@@ -41,6 +43,9 @@ func PodPath(namespace, name string) string {
 func (in Collection[T]) url(query url.Values) string {
 	if in.Selector != "" {
 		query.Set("fieldSelector", in.Selector)
+	}
+	if in.Labels != "" {
+		query.Set("labelSelector", in.Labels)
 	}
 	return in.Path + "?" + query.Encode()
 }
