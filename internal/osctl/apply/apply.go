@@ -1,0 +1,188 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keelson-os/keelson/internal/osctl/cli"
+	"github.com/keelson-os/keelson/internal/osctl/project"
+	"github.com/keelson-os/keelson/internal/osctl/reach"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
+)
+
+// Options adjust a run. The zero value applies the file to all nodes, silently.
+type Options struct {
+	Progress *cli.Progress
+	// Out receives the result, or the plan of a dry run.
+	Out io.Writer
+	// Nodes limits what is changed. The others are still asked whether a cluster exists.
+	Nodes []string
+	// Claims replace the codes that follow from the secrets.
+	Claims map[string]identity.ClaimCode
+	// At replaces addresses, for this run only.
+	At map[string]string
+	// DryRun has the nodes check their documents, and store nothing.
+	DryRun bool
+	// Patience is how long a node that has joined before may stay silent. With
+	// zero, and for a new node in any case, the run waits until its context ends.
+	Patience time.Duration
+}
+
+// run is the state of one call of Run. Only its loop touches it.
+type run struct {
+	Options
+	project *project.Project
+	router  *reach.Router
+	nodes   []*node
+	events  chan event
+	// trust is the trust document for all nodes.
+	trust document.Trust
+	// joined is nil until a server has listed the cluster's nodes.
+	joined []string
+}
+
+// event carries news from a node's goroutine to the loop.
+type event func()
+
+func newRun(p *project.Project, opts Options) (*run, error) {
+	if opts.Progress == nil {
+		opts.Progress = cli.NewProgress(io.Discard)
+	}
+	if opts.Out == nil {
+		opts.Out = io.Discard
+	}
+	router, err := reach.New(p, opts.At)
+	return &run{Options: opts, project: p, router: router, events: make(chan event)}, err
+}
+
+func (r *run) newLink(name string, selected bool) *link {
+	l := &link{name: name, router: r.router, probe: r.router.Probe(name)}
+	code, given := r.Claims[name]
+	switch {
+	case !selected:
+	case given:
+		l.code, l.codeGiven = func() (identity.ClaimCode, error) { return code, nil }, true
+	default:
+		l.code = func() (identity.ClaimCode, error) { return r.project.ClaimCode(name) }
+	}
+	return l
+}
+
+// Run makes the nodes match the cluster file, and returns once all are ready.
+func Run(ctx context.Context, p *project.Project, opts Options) error {
+	r, err := newRun(p, opts)
+	if err != nil {
+		return err
+	}
+	defer r.router.Close()
+	for _, name := range p.Names() {
+		docs, err := p.Documents(name)
+		if err != nil {
+			return err
+		}
+		r.trust = *docs.Trust
+		selected := len(opts.Nodes) == 0 || slices.Contains(opts.Nodes, name)
+		r.nodes = append(r.nodes, &node{
+			name: name, docs: docs, selected: selected, link: r.newLink(name, selected),
+			outbox: make(chan document.Bundle, 1), heard: time.Now(),
+		})
+	}
+	if opts.DryRun {
+		return r.dryRun(ctx)
+	}
+
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	tendCtx, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, n := range r.nodes {
+		tending.Go(func() { r.tend(tendCtx, n) })
+	}
+	if err := r.loop(ctx); err != nil {
+		return errors.Join(err, r.leftUndone())
+	}
+	return r.report()
+}
+
+func (r *run) loop(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return errors.Join(fmt.Errorf("%w; the same command goes on from here", context.Cause(ctx)), r.unfinished())
+		case happen := <-r.events:
+			happen()
+		}
+		// Who founds, and at which generation trust stands, depends on all nodes.
+		if slices.ContainsFunc(r.nodes, func(n *node) bool { return !n.seen }) {
+			continue
+		}
+		if err := r.decide(); err != nil {
+			return err
+		}
+		if err := r.advance(); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(r.nodes, r.awaits) {
+			return r.unfinished()
+		}
+	}
+}
+
+// tend looks at one node again and again, and delivers what the loop hands it.
+func (r *run) tend(ctx context.Context, n *node) {
+	defer n.link.close()
+	tell := func(e event) {
+		// What is seen through a cancelled context says nothing about the node.
+		if ctx.Err() == nil {
+			select {
+			case r.events <- e:
+			case <-ctx.Done():
+			}
+		}
+	}
+	for listed := false; ctx.Err() == nil; {
+		s := n.link.look(ctx)
+		if !listed && n.roles().Server() && s.status.GetReady() {
+			listed = true
+			joined := reach.Joined(ctx, n.link.probe.Client())
+			tell(func() { r.noteJoined(joined) })
+		}
+		tell(func() { n.saw(s) })
+		select {
+		case bundle := <-n.outbox:
+			_, err := n.link.deliver(ctx, bundle, false)
+			tell(func() { n.delivered(err) })
+			if err != nil {
+				reach.Sleep(ctx, reach.Poll)
+			}
+		case <-time.After(reach.Poll):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *run) noteJoined(joined []string) {
+	if joined == nil || r.joined != nil {
+		return
+	}
+	r.joined = joined
+	for _, stray := range r.router.Unlisted(joined) {
+		r.Progress.Step(stray.Name, stray.Warning)
+	}
+}
+
+// awaits reports whether the run has to go on for the sake of n.
+func (r *run) awaits(n *node) bool {
+	if !n.selected || n.done() {
+		return false
+	}
+	// A node that this run disturbed holds up others, and so keeps its time.
+	gone := n.sight.err != nil && !n.disturbed && slices.Contains(r.joined, n.name)
+	return !gone || r.Patience == 0 || time.Since(n.heard) < r.Patience
+}

@@ -1,0 +1,137 @@
+package apply
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/keelson-os/keelson/internal/osctl/project"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+)
+
+// held is the config of a node that is not blank.
+type held struct {
+	trust             document.Trust
+	settings          document.Settings
+	secretsGeneration uint64
+	secretsDigest     []byte
+}
+
+// errNeedsAdmin means that settings alone do not make the node match the file.
+var errNeedsAdmin = errors.New("only an admin can make this change")
+
+// goal is what one node should end up with.
+type goal struct {
+	// docs come from the files, and have no meaningful generation.
+	docs project.Documents
+	// trust is the same for all nodes, generation included.
+	trust   document.Trust
+	founder string
+	// refound says that every etcd node answers and none has a cluster, so
+	// nothing happens until the founder's own settings name it.
+	refound bool
+	// admission is the lowest generation that the cluster takes from this node.
+	admission uint64
+}
+
+// update is what to send to one node.
+type update struct {
+	project.Documents
+	// changes say why, for people. There are none if the node matches.
+	changes []string
+	// edited is set if the file's settings differ from the node's.
+	edited bool
+	// newServers is set if the node's list of servers changes.
+	newServers bool
+}
+
+func (u update) empty() bool { return len(u.changes) == 0 }
+
+// planTrust gives the trust document one generation for the whole cluster: the
+// highest one held, or the next if any node holds something else under it.
+func planTrust(want document.Trust, holdings []document.Trust) document.Trust {
+	for _, have := range holdings {
+		want.Generation, want.Epoch = max(want.Generation, have.Generation), max(want.Epoch, have.Epoch)
+	}
+	if slices.ContainsFunc(holdings, func(have document.Trust) bool { return have.Generation == want.Generation && !same(have, want) }) {
+		want.Generation++
+	}
+	return want
+}
+
+// plan decides what to send to a node. have is nil for a blank one.
+func plan(g goal, have *held) (update, error) {
+	admin := g.docs.Secrets != nil
+	if have == nil {
+		if !admin {
+			return update{}, errNeedsAdmin
+		}
+		settings := *g.docs.Settings
+		settings.Founder = g.founder
+		return update{
+			Documents: project.Documents{Trust: &g.trust, Secrets: g.docs.Secrets, Settings: &settings},
+			changes:   []string{"claim the blank node as " + settings.Spec.Roles.String()},
+		}, nil
+	}
+	u := planSettings(g, have)
+	if !admin {
+		want := *g.docs.Trust
+		want.Generation, want.Epoch = have.trust.Generation, have.trust.Epoch
+		want.KubernetesCA, want.FrontProxyCA, want.EtcdCA = have.trust.KubernetesCA, have.trust.FrontProxyCA, have.trust.EtcdCA
+		if !same(want, have.trust) {
+			return update{}, errNeedsAdmin
+		}
+		return u, nil
+	}
+	secrets := *g.docs.Secrets
+	secrets.Generation = have.secretsGeneration
+	if !bytes.Equal(document.Digest(secrets), have.secretsDigest) {
+		secrets.Generation++
+		u.Secrets, u.changes = &secrets, append(u.changes, "secrets: replaced")
+	}
+	if !same(g.trust, have.trust) {
+		u.changes = append(u.changes, trustChanges(have.trust, g.trust)...)
+		// The new trust may drop whoever signed the other two, so they are signed anew.
+		u.Trust, u.Secrets = &g.trust, &secrets
+		if u.Settings == nil {
+			u.Settings = &have.settings
+		}
+	}
+	return u, nil
+}
+
+func planSettings(g goal, have *held) update {
+	was, want := have.settings, *g.docs.Settings
+	want.Generation, want.Founder = was.Generation, was.Founder
+	u := update{changes: differences("", was, want), newServers: !same(was.Servers, want.Servers)}
+	u.edited = !u.empty()
+	if g.admission > was.Generation {
+		u.changes = append(u.changes, "admit it in place of the earlier machine of this name")
+	}
+	if g.refound && g.founder == want.Node && was.Founder != g.founder {
+		u.changes = append(u.changes, "let it found the cluster")
+	}
+	if !u.empty() {
+		want.Generation, want.Founder = max(was.Generation+1, g.admission), g.founder
+		u.Settings = &want
+	}
+	return u
+}
+
+func trustChanges(was, want document.Trust) []string {
+	level := was
+	level.Generation = want.Generation
+	if changes := differences("trust", level, want); len(changes) > 0 {
+		return changes
+	}
+	return []string{"trust: brought to the cluster's generation"}
+}
+
+// same compares as the nodes do, by what is signed.
+func same[T any](a, b T) bool { return bytes.Equal(encode(a), encode(b)) }
+
+func encode[T any](value T) []byte {
+	data, _ := json.Marshal(value) // Documents were decoded from JSON or YAML, and so encode.
+	return data
+}

@@ -1,0 +1,65 @@
+package project
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/keelson-os/keelson/internal/provision/localnet"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+)
+
+const kubernetesPort = "6443"
+
+// Kubeconfig mints a kubeconfig with full rights. It asks no node.
+func (p *Project) Kubeconfig() ([]byte, error) {
+	if err := p.RequireAdmin(); err != nil {
+		return nil, err
+	}
+	server, err := p.kubernetesURL()
+	if err != nil {
+		return nil, err
+	}
+	person, _, err := p.Person()
+	if err != nil {
+		return nil, err
+	}
+	s, err := p.secrets()
+	if err != nil {
+		return nil, err
+	}
+	certificate, key, err := s.IssueAdmin(person, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	name := p.Cluster.Name
+	user := person + "@" + name
+	return clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(s.KubernetesCA.Certificate)}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: []byte(certificate), ClientKeyData: []byte(key)}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
+		CurrentContext: name,
+	})
+}
+
+func (p *Project) kubernetesURL() (string, error) {
+	if url, ok := localnet.KubernetesURL(p.Dir()); ok {
+		return url, nil
+	}
+	if endpoint := p.Cluster.Endpoint; endpoint != "" {
+		if _, _, err := net.SplitHostPort(endpoint); err == nil {
+			return "https://" + endpoint, nil
+		}
+		return "https://" + net.JoinHostPort(strings.Trim(endpoint, "[]"), kubernetesPort), nil
+	}
+	for _, name := range p.Names() {
+		if node := p.Cluster.Nodes[name]; node.Roles.Has(config.RoleControlPlane) && node.Address != "" {
+			return "https://" + net.JoinHostPort(node.Address, kubernetesPort), nil
+		}
+	}
+	return "", fmt.Errorf("%s does not say where Kubernetes is; set endpoint, or the address of a control-plane node", p.File)
+}
