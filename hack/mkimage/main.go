@@ -1,0 +1,38 @@
+// Command mkimage assembles the root and the disk image. The Makefile runs it.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/keelson-os/keelson/internal/image"
+)
+
+func main() {
+	b := image.Build{Log: os.Stderr}
+	flag.StringVar(&b.Version, "version", "", "the release, such as v1.2.3")
+	flag.StringVar(&b.Programs, "programs", "", "folder of the compiled programs")
+	flag.StringVar(&b.Debian, "debian", "", "folder written by fetch-debian.sh")
+	flag.StringVar(&b.GoRoot, "goroot", "", "Go's GOROOT, for its licence")
+	flag.StringVar(&b.GoModules, "gomodcache", "", "Go's GOMODCACHE, for the modules' licences")
+	flag.StringVar(&b.Work, "work", "", "folder for intermediate files")
+	flag.StringVar(&b.Out, "out", "", "folder for the results")
+	disk := flag.Bool("disk", false, "also pack the root and build the disk image")
+	flag.Parse()
+
+	var err error
+	flag.VisitAll(func(f *flag.Flag) {
+		if f.Value.String() == "" {
+			err = errors.Join(err, fmt.Errorf("-%s is missing: %s", f.Name, f.Usage))
+		}
+	})
+	if err == nil {
+		err = b.Run(*disk)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "mkimage:", err)
+		os.Exit(1)
+	}
+}

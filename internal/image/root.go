@@ -1,0 +1,119 @@
+package image
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+
+	"github.com/keelson-os/keelson/images"
+	"github.com/keelson-os/keelson/internal/layout"
+)
+
+// goPrograms are the paths in the root of the programs that the Makefile builds.
+var goPrograms = []string{
+	layout.Init, layout.Machined, layout.Kube,
+	"/usr/bin/runc", "/usr/bin/containerd-shim-runc-v2",
+	layout.CNIPluginDir + "/bridge", layout.CNIPluginDir + "/host-local", layout.CNIPluginDir + "/portmap",
+}
+
+var mountPoints = []string{"/dev", "/proc", "/run", "/sys", "/tmp", layout.MetaDir, layout.StateDir, layout.EtcdDir, layout.DataDir}
+
+var rootLinks = map[string]string{
+	"/bin":   "usr/bin",
+	"/lib":   "usr/lib",
+	"/lib64": "usr/lib64",
+	"/sbin":  "usr/sbin",
+
+	"/usr/lib64/ld-linux-x86-64.so.2": "../lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
+
+	"/etc/hostname":    layout.EtcDir + "/hostname",
+	"/etc/hosts":       layout.EtcDir + "/hosts",
+	"/etc/machine-id":  layout.EtcDir + "/machine-id",
+	"/etc/resolv.conf": layout.EtcDir + "/resolv.conf",
+	"/etc/mtab":        "../proc/self/mounts",
+	"/etc/os-release":  "../usr/lib/os-release",
+
+	// Other CNIs install themselves at these paths.
+	"/etc/cni": layout.DataDir + "/lib/keelson/etc-cni",
+	"/opt":     layout.DataDir + "/opt",
+}
+
+// debianData are files that Debian's programs read. nft needs /etc/protocols
+// even to parse "tcp" in a set.
+var debianData = []string{"/etc/mke2fs.conf", "/etc/protocols", "/etc/services"}
+
+func osRelease(version string) []byte {
+	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nVERSION_ID=%[1]s\nPRETTY_NAME=\"Keelson %[1]s\"\n", version)
+}
+
+// rootTree describes the root file system. modules is a folder from stageModules.
+func (b Build) rootTree(packages debian, modules string) (tree, error) {
+	t := tree{}
+	for _, dir := range mountPoints {
+		t.dir(dir)
+	}
+	for name, target := range rootLinks {
+		t.link(name, target)
+	}
+	t.file("/usr/lib/os-release", osRelease(b.Version))
+	for _, name := range goPrograms {
+		t.program(name, b.program(name))
+	}
+	if err := addOwnFiles(t); err != nil {
+		return nil, err
+	}
+	if err := addDebian(t, packages); err != nil {
+		return nil, err
+	}
+	if err := t.copyFolder("/usr", modules); err != nil {
+		return nil, err
+	}
+	system, err := systemImage(b.program("pause"))
+	if err != nil {
+		return nil, err
+	}
+	t.file(layout.SystemImageFile, system)
+	notices, err := b.notices(packages, goPrograms)
+	if err != nil {
+		return nil, err
+	}
+	t.file("/usr/share/keelson/"+noticesFile, notices)
+	return t, nil
+}
+
+// program returns the compiled program with the last element of name.
+func (b Build) program(name string) string { return filepath.Join(b.Programs, path.Base(name)) }
+
+func addOwnFiles(t tree) error {
+	root, err := fs.Sub(images.Root, "root")
+	if err != nil {
+		return err
+	}
+	return fs.WalkDir(root, ".", func(name string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(root, name)
+		t.file(name, data)
+		return err
+	})
+}
+
+func addDebian(t tree, packages debian) error {
+	for _, name := range listItems(images.Programs) {
+		if err := packages.addProgram(t, name); err != nil {
+			return err
+		}
+	}
+	for _, name := range debianData {
+		file, err := packages.find(name)
+		if err != nil {
+			return err
+		}
+		t.copy(name, file)
+	}
+	bundle, err := packages.caBundle()
+	t.file("/etc/ssl/certs/ca-certificates.crt", bundle)
+	return err
+}

@@ -1,0 +1,95 @@
+package image
+
+import (
+	"debug/pe"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/keelson-os/keelson/internal/boot"
+	"github.com/keelson-os/keelson/internal/layout"
+)
+
+var kernelParameters = []string{
+	"rdinit=" + layout.Init,
+	"console=tty0", "console=ttyS0,115200", "quiet",
+	"panic=10",
+	// Fall back on the second copy of the partition table, should the power have
+	// failed while the first was being written.
+	"gpt",
+	// Debian's default has AppArmor, whose profiles nothing here can load.
+	"lsm=landlock,lockdown,yama,bpf",
+}
+
+// initramfs is not compressed: it is read once, and that is faster under
+// emulation and no slower elsewhere.
+func (b Build) initramfs(k kernel) ([]byte, error) {
+	modules, err := b.modules(k, "boot-modules", bootModules())
+	if err != nil {
+		return nil, err
+	}
+	t := tree{}
+	t.program(layout.Init, b.program(layout.Init))
+	t.file(boot.InitramfsMarker, nil)
+	if err := t.copyFolder("/", modules); err != nil {
+		return nil, err
+	}
+	// init reads only two of depmod's files.
+	for name := range t {
+		if index, ok := strings.CutPrefix(filepath.Base(name), "modules."); ok && index != "dep" && index != "alias" {
+			delete(t, name)
+		}
+	}
+	return t.cpio()
+}
+
+// writeUKI joins the kernel, the initramfs and the root's hash in one EFI program
+// in dir, and returns its path.
+func (b Build) writeUKI(dir string, packages debian, k kernel, root boot.Root) (string, error) {
+	stub, stubErr := packages.find("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
+	initramfs, initramfsErr := b.initramfs(k)
+	linux, linuxErr := os.ReadFile(k.image())
+	if err := errors.Join(stubErr, initramfsErr, linuxErr); err != nil {
+		return "", err
+	}
+	address, err := imageEnd(stub)
+	if err != nil {
+		return "", err
+	}
+	objcopy := []string{"objcopy"}
+	for _, section := range []struct {
+		name string
+		data []byte
+	}{
+		{".osrel", osRelease(b.Version)},
+		{".cmdline", []byte(strings.Join(kernelParameters, " ") + " " + root.Cmdline())},
+		{".initrd", initramfs},
+		{".linux", linux},
+	} {
+		file := filepath.Join(dir, section.name)
+		if err := os.WriteFile(file, section.data, 0o644); err != nil {
+			return "", err
+		}
+		const page = 4096
+		address = (address + page - 1) &^ (page - 1)
+		objcopy = append(objcopy, "--add-section", section.name+"="+file, "--change-section-vma", fmt.Sprintf("%s=%#x", section.name, address))
+		address += uint64(len(section.data))
+	}
+	uki := filepath.Join(dir, "uki.efi")
+	return uki, commands(append(objcopy, stub, uki))
+}
+
+// imageEnd returns the first address behind a PE program.
+func imageEnd(file string) (uint64, error) {
+	f, err := pe.Open(file)
+	if err != nil {
+		return 0, err
+	}
+	header, ok := f.OptionalHeader.(*pe.OptionalHeader64)
+	if !ok {
+		return 0, errors.Join(fmt.Errorf("%s is not a 64-bit EFI program", file), f.Close())
+	}
+	return header.ImageBase + uint64(header.SizeOfImage), f.Close()
+}
