@@ -41,6 +41,8 @@ type Network struct {
 	KubeProxy bool `json:"kubeProxy"`
 	// Tunnel says which of the apiserver's connections ride on connections that the nodes open.
 	Tunnel TunnelMode `json:"tunnel"`
+	// TunnelEtcd makes a node's etcd clients reach etcd through the machine API's port instead of port 2379.
+	TunnelEtcd bool `json:"tunnelEtcd,omitempty"`
 }
 
 // CIDRs is a list of ranges that is written as one string, with commas.
