@@ -99,7 +99,11 @@ func moduleLicences(cache string, m *debug.Module) ([]string, error) {
 func (d debian) notices() ([]notice, error) {
 	var list []notice
 	for _, p := range d {
-		file, err := d.find("/usr/share/doc/" + p.name + "/copyright")
+		doc := p.name
+		if other, err := os.Readlink(filepath.Join(p.dir, "usr/share/doc", doc)); err == nil {
+			doc = filepath.Base(other)
+		}
+		file, err := d.find("/usr/share/doc/" + doc + "/copyright")
 		if err != nil {
 			return nil, err
 		}
