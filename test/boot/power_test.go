@@ -1,0 +1,65 @@
+package boot
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/test/harness"
+)
+
+const gibibyte = 1 << 30
+
+// poweredDown is the kernel's last line when it was asked to switch off, and did not crash.
+const poweredDown = `reboot: Power down`
+
+func TestPowerAndDisk(t *testing.T) {
+	t.Parallel()
+	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1})
+	cluster, data := c.ClusterID("etcd1"), dataBytes(c)
+
+	c.Run(t, "DataFillsTheDisk", func(t *testing.T, _ *harness.Cluster) {
+		// Of 10 GiB, the other partitions take about 4.
+		if data < 5*gibibyte {
+			t.Errorf("DATA has %d bytes; want the rest of the disk", data)
+		}
+	})
+	c.Run(t, "Shutdown", func(_ *testing.T, c *harness.Cluster) {
+		checkPowersOff(c, "shutdown", "-n", "etcd1")
+	})
+	c.Run(t, "DataGrowsWithTheDisk", func(t *testing.T, c *harness.Cluster) {
+		tool(t, "qemu-img", "resize", "-f", "qcow2", c.Machine("etcd1").Disk, "+2G")
+		c.PowerOn("etcd1")
+		if now := c.WaitVoters("etcd1"); now != cluster {
+			t.Errorf("the cluster was %s and now is %s", cluster, now)
+		}
+		if grown := dataBytes(c); grown < data+3*gibibyte/2 {
+			t.Errorf("DATA went from %d to %d bytes; want about 2 GiB more", data, grown)
+		}
+	})
+	c.Run(t, "PowerButton", func(_ *testing.T, c *harness.Cluster) {
+		checkPowersOff(c, "cluster", "power", "etcd1", "button")
+	})
+}
+
+func dataBytes(c *harness.Cluster) uint64 {
+	return harness.Get[resources.VolumeStatus](c, "etcd1", "volumes")[layout.PartitionData].Bytes
+}
+
+func checkPowersOff(c *harness.Cluster, command ...string) {
+	seen := len(c.Console("etcd1"))
+	c.Osctl(command...)
+	c.WaitOff("etcd1")
+	c.WaitConsole("etcd1", seen, poweredDown)
+}
+
+// tool runs a program that the build needs too, and returns its output.
+func tool(t *testing.T, name string, args ...string) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %v: %v\n%s", name, args, err, out)
+	}
+	return string(out)
+}
