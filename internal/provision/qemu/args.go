@@ -1,0 +1,48 @@
+package qemu
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/provision"
+)
+
+// emulatedCPU has x86-64-v2, which many container images need, and beyond it only
+// what TCG turns into inline code. With AES, AVX or ERMS, Go and the kernel choose
+// instructions that TCG runs slowly. It is an AMD, so the kernel does not pay for
+// Meltdown with a flush of the emulated TLB at every system call.
+const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+bmi1,+bmi2,+adx,+rdrand"
+
+// args returns the command line of a machine. QEMU runs in the machine's folder,
+// with its network on descriptor 3 and the listening QMP socket on 4.
+func (p *provider) args(m provision.Machine) ([]string, error) {
+	cpu, count := "host", "2"
+	if p.accel == TCG {
+		// With two, QEMU 7.2 crashes a kernel that is patching its own code.
+		cpu, count = emulatedCPU, "1"
+	}
+	args := []string{
+		"-name", "keelson-" + m.Name, "-nodefaults", "-no-user-config", "-display", "none",
+		"-machine", "q35,smm=off,sata=off", "-accel", p.accel, "-cpu", cpu, "-smp", count, "-m", strconv.Itoa(p.memoryMiB),
+		"-drive", "if=pflash,format=raw,readonly=on,file=" + strings.ReplaceAll(p.firmware.code, ",", ",,"),
+		"-drive", "if=pflash,format=raw,file=" + varsName,
+		"-drive", "if=none,id=disk,format=qcow2,discard=unmap,file=" + filepath.Base(p.dir.Disk(provision.QEMU, m.Name)),
+		"-device", fmt.Sprintf("virtio-blk-pci,drive=disk,bootindex=0,serial=keelson-%d", m.ID),
+		"-netdev", "socket,id=net,fd=3",
+		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + m.MAC().String(),
+		"-device", "virtio-rng-pci",
+		"-chardev", "file,id=console,append=on,path=" + filepath.Base(p.dir.Console(m.Name)), "-serial", "chardev:console",
+		"-chardev", "socket,id=qmp,fd=4,server=on,wait=off", "-mon", "chardev=qmp,mode=control",
+	}
+	seeds, err := os.ReadDir(p.dir.Seeds(m.Name))
+	for _, seed := range seeds {
+		// As files, since anyone on the host can read a command line.
+		file := filepath.Join(filepath.Base(p.dir.Seeds(m.Name)), seed.Name())
+		args = append(args, "-fw_cfg", "name="+layout.SeedFirmwarePrefix+seed.Name()+",file="+file)
+	}
+	return args, err
+}
