@@ -40,7 +40,7 @@ type update struct {
 	project.Documents
 	// changes say why, for people. There are none if the node matches.
 	changes []string
-	// edited is set if the file's settings differ from the node's.
+	// edited is set if the file's settings or trust differ from the node's.
 	edited bool
 	// newServers is set if the node's list of servers changes.
 	newServers bool
@@ -91,7 +91,13 @@ func plan(g goal, have *held) (update, error) {
 		u.Secrets, u.changes = &secrets, append(u.changes, "secrets: replaced")
 	}
 	if !same(g.trust, have.trust) {
-		u.changes = append(u.changes, trustChanges(have.trust, g.trust)...)
+		level := have.trust
+		level.Generation = g.trust.Generation
+		edits := differences("trust", level, g.trust)
+		u.changes, u.edited = append(u.changes, edits...), u.edited || len(edits) > 0
+		if len(edits) == 0 {
+			u.changes = append(u.changes, "trust: brought to the cluster's generation")
+		}
 		// The new trust may drop whoever signed the other two, so they are signed anew.
 		u.Trust, u.Secrets = &g.trust, &secrets
 		if u.Settings == nil {
@@ -117,15 +123,6 @@ func planSettings(g goal, have *held) update {
 		u.Settings = &want
 	}
 	return u
-}
-
-func trustChanges(was, want document.Trust) []string {
-	level := was
-	level.Generation = want.Generation
-	if changes := differences("trust", level, want); len(changes) > 0 {
-		return changes
-	}
-	return []string{"trust: brought to the cluster's generation"}
 }
 
 // same compares as the nodes do, by what is signed.

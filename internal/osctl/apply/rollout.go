@@ -77,8 +77,7 @@ func (n *node) check() error {
 	switch {
 	case n.matched && n.update.edited:
 		// Going on would have two runs overwrite each other without end.
-		return fmt.Errorf("someone else applied generation %d meanwhile; bring the cluster file up to date, and see what differs with: osctl apply-config --dry-run",
-			n.sight.have.settings.Generation)
+		return errors.New("someone else applied another config meanwhile; bring the cluster file up to date, and see what differs with: osctl apply-config --dry-run")
 	case !n.update.empty():
 		return nil
 	}

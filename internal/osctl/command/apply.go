@@ -1,0 +1,136 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/internal/osctl/apply"
+	"github.com/keelson-os/keelson/internal/osctl/cli"
+	"github.com/keelson-os/keelson/internal/osctl/project"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
+)
+
+const (
+	defaultTimeout = 15 * time.Minute
+	// patience lets a node that has joined finish a reboot.
+	patience = 2 * time.Minute
+	// maxSigned is the most that the machine API carries.
+	maxSigned = 32 << 20
+)
+
+type applyFlags struct {
+	claims, at []string
+	signed     string
+	dryRun     bool
+}
+
+func applyCommand() *cobra.Command {
+	var flags applyFlags
+	cmd := &cobra.Command{
+		Use:   "apply-config",
+		Short: "Make the nodes match the cluster file",
+		Long: `Claim blank nodes, change the others, and wait until all are ready. It is safe to
+interrupt and to run again; a node that matches the file is left alone.
+
+Running etcd and control-plane nodes change one at a time. Without --timeout, a node
+that has joined before and stays silent for two minutes is given up on.`,
+		Example: "  osctl apply-config --claim cp1=7Q2M-XK4D-0000-0000-0000-0000\n  osctl apply-config --dry-run",
+		Args:    cli.Args(),
+		RunE:    flags.run,
+	}
+	addNodes(cmd, "all")
+	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "print what would change, and change nothing")
+	cmd.Flags().StringSliceVar(&flags.claims, "claim", nil, "the code on a blank node's console, as `NODE=CODE`; may be repeated")
+	cmd.Flags().StringSliceVar(&flags.at, "at", nil, "where a node is for now, as `NODE=ADDRESS`; may be repeated")
+	cmd.Flags().StringVar(&flags.signed, "signed", "", "send this `FILE` from osctl render as it is; - is standard input")
+	cli.AddTimeout(cmd, defaultTimeout)
+	return cmd
+}
+
+func (f *applyFlags) run(cmd *cobra.Command, _ []string) error {
+	p, err := openProject(cmd)
+	if err != nil {
+		return err
+	}
+	opts, err := f.options(cmd, p)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := cli.WithTimeout(cmd)
+	defer cancel()
+	if !cmd.Flag("signed").Changed {
+		return apply.Run(ctx, p, opts)
+	}
+	if len(opts.Nodes) > 1 {
+		return cli.Usagef("signed documents are for one node, and -n names %d", len(opts.Nodes))
+	}
+	bundle, err := readSigned(cmd, f.signed)
+	if err != nil {
+		return err
+	}
+	return apply.Signed(ctx, p, bundle, opts)
+}
+
+func (f *applyFlags) options(cmd *cobra.Command, p *project.Project) (opts apply.Options, err error) {
+	opts = apply.Options{Progress: cli.NewProgress(cmd.ErrOrStderr()), Out: cmd.OutOrStdout(), DryRun: f.dryRun, Claims: map[string]identity.ClaimCode{}}
+	if !cmd.Flag("timeout").Changed {
+		opts.Patience = patience
+	}
+	if opts.Nodes, err = namedNodes(cmd, p); err != nil {
+		return opts, err
+	}
+	if opts.At, err = nodePairs(p, "--at", "ADDRESS", f.at); err != nil {
+		return opts, err
+	}
+	codes, err := nodePairs(p, "--claim", "CODE", f.claims)
+	if err != nil {
+		return opts, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(codes)) {
+		if opts.Claims[name], err = identity.ParseClaimCode(codes[name]); err != nil {
+			return opts, cli.Usagef("--claim %s: %w", name, err)
+		}
+	}
+	return opts, nil
+}
+
+func nodePairs(p *project.Project, flag, what string, values []string) (map[string]string, error) {
+	found, err := pairs(flag, what, values)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if _, err := p.Node(name); err != nil {
+			return nil, cli.Usagef("%s: %w", flag, err)
+		}
+	}
+	return found, nil
+}
+
+func readSigned(cmd *cobra.Command, path string) (document.Bundle, error) {
+	source := cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return document.Bundle{}, fmt.Errorf("cannot read the signed config: %w", err)
+		}
+		defer func() { _ = file.Close() }() // It was only read.
+		source = file
+	}
+	data, err := io.ReadAll(io.LimitReader(source, maxSigned))
+	if err != nil {
+		return document.Bundle{}, fmt.Errorf("cannot read the signed config: %w", err)
+	}
+	bundle, err := apply.ParseSigned(data)
+	if err != nil {
+		return bundle, fmt.Errorf("%s: %w", path, err)
+	}
+	return bundle, nil
+}
