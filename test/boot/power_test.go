@@ -2,6 +2,7 @@ package boot
 
 import (
 	"os/exec"
+	"regexp"
 	"testing"
 
 	"github.com/keelson-os/keelson/internal/layout"
@@ -14,6 +15,9 @@ const gibibyte = 1 << 30
 // poweredDown is the kernel's last line when it was asked to switch off, and did not crash.
 const poweredDown = `reboot: Power down`
 
+// unclean matches what init says when it has to leave a step of the shutdown out.
+var unclean = regexp.MustCompile(`going on|without it|cannot unmount|cannot be killed`)
+
 func TestPowerAndDisk(t *testing.T) {
 	t.Parallel()
 	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1})
@@ -25,8 +29,8 @@ func TestPowerAndDisk(t *testing.T) {
 			t.Errorf("DATA has %d bytes; want the rest of the disk", data)
 		}
 	})
-	c.Run(t, "Shutdown", func(_ *testing.T, c *harness.Cluster) {
-		checkPowersOff(c, "shutdown", "-n", "etcd1")
+	c.Run(t, "Shutdown", func(t *testing.T, c *harness.Cluster) {
+		checkPowersOff(t, c, "shutdown", "-n", "etcd1")
 	})
 	c.Run(t, "DataGrowsWithTheDisk", func(t *testing.T, c *harness.Cluster) {
 		tool(t, "qemu-img", "resize", "-f", "qcow2", c.Machine("etcd1").Disk, "+2G")
@@ -38,8 +42,8 @@ func TestPowerAndDisk(t *testing.T) {
 			t.Errorf("DATA went from %d to %d bytes; want about 2 GiB more", data, grown)
 		}
 	})
-	c.Run(t, "PowerButton", func(_ *testing.T, c *harness.Cluster) {
-		checkPowersOff(c, "cluster", "power", "etcd1", "button")
+	c.Run(t, "PowerButton", func(t *testing.T, c *harness.Cluster) {
+		checkPowersOff(t, c, "cluster", "power", "etcd1", "button")
 	})
 }
 
@@ -47,11 +51,15 @@ func dataBytes(c *harness.Cluster) uint64 {
 	return harness.Get[resources.VolumeStatus](c, "etcd1", "volumes")[layout.PartitionData].Bytes
 }
 
-func checkPowersOff(c *harness.Cluster, command ...string) {
+func checkPowersOff(t *testing.T, c *harness.Cluster, command ...string) {
+	t.Helper()
 	seen := len(c.Console("etcd1"))
 	c.Osctl(command...)
 	c.WaitOff("etcd1")
 	c.WaitConsole("etcd1", seen, poweredDown)
+	if console := c.Console("etcd1")[seen:]; unclean.MatchString(console) {
+		t.Errorf("the shutdown was not clean:\n%s", console)
+	}
 }
 
 // tool runs a program that the build needs too, and returns its output.

@@ -23,8 +23,9 @@ func TestAlteredRootIsRefused(t *testing.T) {
 	// This waits for a node that never answers, until the test ends.
 	c.Background("osctl", c.CreateArgs()...)
 
-	c.WaitConsole("etcd1", 0, `(?i)altered`)
-	if console := c.Console("etcd1"); strings.Contains(console, "claim code") {
+	c.WaitConsole("etcd1", 0, `verity: data block \d+ of the root file system on ROOT-A .*has been altered`)
+	c.WaitConsole("etcd1", 0, `machined .*; starting it again`)
+	if console := c.Console("etcd1"); strings.Contains(console, "keelson: version") {
 		t.Errorf("machined ran from an altered block:\n%s", console)
 	}
 }

@@ -140,5 +140,5 @@ func TestUnknownSysctl(t *testing.T) {
 
 	setSysctl(c, "etcd1", goodSysctl, "601")
 	c.Apply()
-	c.Must(harness.Match(goodSysctl+`": ?"601"`, c.Osctl("get", "sysctls", "-n", "etcd1", "-o", "json")))
+	c.Must(harness.Match(goodSysctl+`":"601"`, c.Osctl("get", "sysctls", "-n", "etcd1", "-o", "json")))
 }

@@ -1,7 +1,7 @@
 package cluster
 
 import (
-	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -9,7 +9,7 @@ import (
 )
 
 // noQuorum matches a refusal to stop or remove a member that the rest cannot spare.
-const noQuorum = `quorum|would be left with`
+const noQuorum = `would be left with 1 of`
 
 func checkInFile(t *testing.T, c *harness.Cluster, node string, want bool) {
 	t.Helper()
@@ -25,7 +25,7 @@ func TestRemoveDownToTheLastMember(t *testing.T) {
 	checkInFile(t, c, "etcd1", false)
 	c.WaitVoters("etcd2")
 
-	c.Refuses(`last|only`, "remove", "etcd2", "--yes")
+	c.Refuses(`last (etcd )?member`, "remove", "etcd2", "--yes")
 	checkInFile(t, c, "etcd2", true)
 	c.WaitVoters("etcd2")
 }
@@ -104,16 +104,17 @@ func TestReset(t *testing.T) {
 	c.Osctl("reset", "-n", "etcd3", "--yes")
 	checkInFile(t, c, "etcd3", true)
 	c.WaitVoters("etcd1", "etcd2")
-	c.Eventually("etcd3 to be blank", func() error {
-		status, err := c.TryStatus("etcd3")
-		if err == nil && (status.Version == "" || status.Generation != 0) {
-			return fmt.Errorf("it is %+v", status)
-		}
-		return err
-	})
+	checkBlank(t, c, "etcd3")
 
 	c.Apply()
 	if after := c.WaitVoters(threeMembers...); after != id {
 		t.Errorf("the cluster was %s and now is %s", id, after)
+	}
+}
+
+func checkBlank(t *testing.T, c *harness.Cluster, node string) {
+	t.Helper()
+	if status := c.Status(node); status.Generation != 0 || !strings.Contains(status.WaitingFor, "blank") {
+		t.Fatalf("%s is not blank: %+v", node, status)
 	}
 }

@@ -46,12 +46,17 @@ func TestSingleNode(t *testing.T) {
 	}
 }
 
-// podProcesses names the processes of the workload's pods by ID and start time,
-// which no restart of a container leaves as they were.
-func podProcesses(c *harness.Cluster) string {
-	const script = `for pid in $(pidof httpd sleep); do cut -d' ' -f1,2,22 /proc/$pid/stat; done | sort`
-	c.WaitExec(hostPod, script, `(?s)httpd.*sleep|sleep.*httpd`)
-	return c.Exec(hostPod, script)
+// podProcesses returns when the first process of each of the workload's pods
+// started, which no restart of a container leaves as it was.
+func podProcesses(c *harness.Cluster) (started [2]string) {
+	for i, pod := range []string{"client", "deployment/demo"} {
+		// After a kill, the path of kubectl exec comes back a moment later than the service.
+		c.Eventually("kubectl exec in "+pod, func() (err error) {
+			started[i], err = c.TryExec(pod, "cut -d' ' -f22 /proc/1/stat")
+			return err
+		})
+	}
+	return started
 }
 
 // kill sends SIGKILL to a process of the node. The script first makes sure that
@@ -66,12 +71,12 @@ func kill(t *testing.T, c *harness.Cluster, pid int, commandLine string) {
 	}
 }
 
-func checkPodsRanOn(t *testing.T, c *harness.Cluster, before string) {
+func checkPodsRanOn(t *testing.T, c *harness.Cluster, before [2]string) {
 	t.Helper()
 	c.WaitReady()
 	c.WaitGreeting("client", "demo", 80)
 	if after := podProcesses(c); after != before {
-		t.Errorf("the pods' processes were\n%s\nand now are\n%s", before, after)
+		t.Errorf("the pods had started at the ticks %v, and now at %v", before, after)
 	}
 }
 

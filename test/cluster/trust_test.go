@@ -23,9 +23,7 @@ func TestWrongClaimCode(t *testing.T) {
 	c := blankEtcd(t, 1)
 	c.WaitConsole("etcd1", 0, `claim code: [0-9A-Z]{4}-`)
 	c.Refuses(`claim code is wrong`, "apply-config", "--claim", "etcd1="+identity.NewClaimCode().String())
-	if status := c.Status("etcd1"); status.Generation != 0 || status.Ready {
-		t.Fatalf("the node is no longer blank: %+v", status)
-	}
+	checkBlank(t, c, "etcd1")
 	c.Apply()
 	c.WaitVoters("etcd1")
 }
@@ -49,7 +47,7 @@ func TestRefusedConfigs(t *testing.T) {
 		settings    []byte
 	}{
 		{"Altered", `altered`, alter(t, c, good, `"604"`, `"999"`)},
-		{"Foreign", `another cluster`, []byte(other.Osctl("render", "etcd1"))},
+		{"Foreign", `for (another )?cluster`, []byte(other.Osctl("render", "etcd1"))},
 		{"ForAnotherNode", `for node "?etcd2`, []byte(c.Osctl("render", "etcd2"))},
 		{"Older", `older`, older},
 	} {

@@ -3,10 +3,12 @@ package harness
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 
 	"github.com/keelson-os/keelson/internal/provision/localnet"
 )
@@ -45,12 +47,16 @@ func (c *Cluster) Machine(node string) Machine {
 	return Machine{}
 }
 
-// Cut takes the power from nodes, with no warning to them.
+// Cut takes the power from nodes, all at once and with no warning to them.
 func (c *Cluster) Cut(nodes ...string) {
 	c.t.Helper()
-	for _, node := range nodes {
-		c.Osctl("cluster", "power", node, "cut")
+	errs := make([]error, len(nodes))
+	var cutting sync.WaitGroup
+	for i, node := range nodes {
+		cutting.Go(func() { _, errs[i] = c.TryOsctl("cluster", "power", node, "cut") })
 	}
+	cutting.Wait()
+	c.Must(errors.Join(errs...))
 }
 
 // PowerOn starts nodes, and does not wait for them.

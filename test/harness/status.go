@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
@@ -18,7 +17,7 @@ type NodeStatus struct {
 	Generation uint64   `json:"generation"`
 	Ready      bool     `json:"ready"`
 	Etcd       string   `json:"etcd"`
-	WaitingFor []string `json:"waitingFor"`
+	WaitingFor string   `json:"waitingFor"`
 }
 
 // TryStatus returns the status of one node. One that does not answer is not ready.
@@ -75,6 +74,6 @@ func (c *Cluster) WaitWaiting(node, words string) {
 		case status.Ready:
 			return errors.New("it is ready")
 		}
-		return Match(words, strings.Join(status.WaitingFor, "\n"))
+		return Match(words, status.WaitingFor)
 	})
 }

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -54,11 +55,18 @@ func (c *Cluster) CheckNothingPulled(node string) {
 	if events := c.Kubectl("get", "events", "--all-namespaces", "--field-selector", "reason=Pulling", "-o", "name"); strings.TrimSpace(events) != "" {
 		c.t.Errorf("a kubelet tried to pull:\n%s", events)
 	}
-	images := c.Osctl("images", "list", "-n", node)
-	c.Must(Match(regexp.QuoteMeta(DemoImage), images))
-	for _, name := range regexp.MustCompile(`\S+\.\S+/\S+`).FindAllString(images, -1) {
-		if !strings.HasPrefix(name, "keelson.invalid/") {
-			c.t.Errorf("%s has the image %s", node, name)
+	var list struct {
+		Images []struct {
+			Name string `json:"name"`
+		} `json:"images"`
+	}
+	out := c.Osctl("images", "list", "-n", node, "-o", "json")
+	c.Must(json.Unmarshal([]byte(out), &list))
+	c.Must(Match(regexp.QuoteMeta(DemoImage), out))
+	for _, image := range list.Images {
+		// containerd also lists each image under its ID.
+		if !strings.HasPrefix(image.Name, "keelson.invalid/") && !strings.HasPrefix(image.Name, "sha256:") {
+			c.t.Errorf("%s has the image %s", node, image.Name)
 		}
 	}
 }
