@@ -12,8 +12,8 @@ import (
 	"github.com/keelson-os/keelson/test/harness"
 )
 
-// admitCommand is what a machine that the cluster refuses must name.
-const admitCommand = `osctl apply-config`
+// notAdmitted is the cause, and the command, that a machine under another's name must give.
+const notAdmitted = `knows another machine as .*osctl apply-config`
 
 // founderBundle renders the bundle of etcd1, and makes sure that it allows etcd1 to found.
 func founderBundle(t *testing.T, c *harness.Cluster) string {
@@ -54,7 +54,7 @@ func TestSilenceIsNotConsent(t *testing.T) {
 	founder, silent := founderBundle(t, c), c.Bundle("etcd2")
 	c.Cut("etcd2")
 	c.Osctl("cluster", "wipe", "etcd1", "--bundle-file", founder, "--yes")
-	c.WaitWaiting("etcd1", `etcd2`)
+	c.WaitWaiting("etcd1", `etcd2 to answer`)
 	if id := c.ClusterID("etcd1"); id != "" {
 		t.Fatalf("etcd1 founded %s while etcd2 was silent", id)
 	}
@@ -101,7 +101,7 @@ func TestWipedFounderWithOldConfig(t *testing.T) {
 	id := c.WaitVoters(threeMembers...)
 
 	c.Osctl("cluster", "wipe", "etcd1", "--bundle-file", old, "--yes")
-	c.WaitWaiting("etcd1", admitCommand)
+	c.WaitWaiting("etcd1", notAdmitted)
 	if got := c.ClusterID("etcd1"); got != "" && got != id {
 		t.Fatalf("etcd1 founded a second cluster, %s", got)
 	}
@@ -144,7 +144,7 @@ func TestSecondMachineWithLiveConfig(t *testing.T) {
 	member, before := c.Members("etcd1")["etcd2"].ID, footprintOf(c, "etcd2")
 
 	c.Osctl("cluster", "add", "twin", "--bundle-file", bundle, "--unlisted")
-	c.WaitConsole("twin", 0, `another machine`)
+	c.WaitConsole("twin", 0, notAdmitted)
 
 	c.WaitVoters(threeMembers...)
 	checkUnchanged(t, c, "etcd2", before)

@@ -66,7 +66,7 @@ func TestRefusedConfigs(t *testing.T) {
 		stranger.Refuses(`another cluster`, "logs", "machined", "-n", "etcd1")
 		// This client does not mind whose node it is, so only the node can refuse.
 		err := sendSettings(t.Context(), c, adminKey(t, other), good)
-		c.Must(harness.Match(`(?i)key|cluster`, client.Message(err)))
+		c.Must(harness.Match(`your key .* is not in the node's trust.people`, client.Message(err)))
 		checkUnchanged(t, c, "etcd1", before)
 	})
 
