@@ -67,7 +67,7 @@ type BalancerStatus struct {
 const MachineAPI = "machine"
 
 // Balancer has one resource for each balancer that runs.
-var Balancer = graph.Kind[BalancerStatus]{Name: "balancers", Awaited: "the balancer to %s"}
+var Balancer = graph.Kind[BalancerStatus]{Name: "balancers", Awaited: "the balancer to %s", Shared: true}
 
 // CredentialFiles are a component's certificates, which are renewed in place.
 type CredentialFiles struct {

@@ -121,11 +121,16 @@ func (x *DescribeRequest) GetAddress() string {
 type DescribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty if the server has never been part of a cluster.
-	ClusterId string    `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Epoch     uint64    `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Servers   []*Server `protobuf:"bytes,3,rep,name=servers,proto3" json:"servers,omitempty"`
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Epoch     uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The servers that have joined, as far as this one knows.
+	Servers []*Server `protobuf:"bytes,3,rep,name=servers,proto3" json:"servers,omitempty"`
 	// The server reaches etcd, and so can admit nodes.
-	Serving       bool `protobuf:"varint,4,opt,name=serving,proto3" json:"serving,omitempty"`
+	Serving bool `protobuf:"varint,4,opt,name=serving,proto3" json:"serving,omitempty"`
+	// Where the server would have others reach it.
+	Address string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	// The cluster does not take this machine under its name.
+	Refused       bool `protobuf:"varint,6,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -188,11 +193,26 @@ func (x *DescribeResponse) GetServing() bool {
 	return false
 }
 
+func (x *DescribeResponse) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetRefused() bool {
+	if x != nil {
+		return x.Refused
+	}
+	return false
+}
+
 type Server struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Roles         []string               `protobuf:"bytes,3,rep,name=roles,proto3" json:"roles,omitempty"`
+	Removed       bool                   `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,58 +268,11 @@ func (x *Server) GetRoles() []string {
 	return nil
 }
 
-// Identity proves that the caller holds the key that it made on its first boot.
-type Identity struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	PublicKey []byte                 `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
-	// Ed25519, over keying material exported from this TLS connection.
-	Signature     []byte `protobuf:"bytes,2,opt,name=signature,proto3" json:"signature,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Identity) Reset() {
-	*x = Identity{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Identity) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Identity) ProtoMessage() {}
-
-func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[3]
+func (x *Server) GetRemoved() bool {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
+		return x.Removed
 	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
-func (*Identity) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Identity) GetPublicKey() []byte {
-	if x != nil {
-		return x.PublicKey
-	}
-	return nil
-}
-
-func (x *Identity) GetSignature() []byte {
-	if x != nil {
-		return x.Signature
-	}
-	return nil
+	return false
 }
 
 type AdmitRequest struct {
@@ -314,7 +287,7 @@ type AdmitRequest struct {
 
 func (x *AdmitRequest) Reset() {
 	*x = AdmitRequest{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[4]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +299,7 @@ func (x *AdmitRequest) String() string {
 func (*AdmitRequest) ProtoMessage() {}
 
 func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[4]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +312,7 @@ func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitRequest.ProtoReflect.Descriptor instead.
 func (*AdmitRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AdmitRequest) GetSettings() []byte {
@@ -363,14 +336,16 @@ type AdmitResponse struct {
 	// If not zero, the caller was refused, and needs settings of this generation.
 	AdmissionGeneration uint64 `protobuf:"varint,3,opt,name=admission_generation,json=admissionGeneration,proto3" json:"admission_generation,omitempty"`
 	// The refusal is because the name was removed.
-	Removed       bool `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The IDs of etcd's members, as a quorum has them.
+	EtcdMembers   []uint64 `protobuf:"varint,5,rep,packed,name=etcd_members,json=etcdMembers,proto3" json:"etcd_members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AdmitResponse) Reset() {
 	*x = AdmitResponse{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[5]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +357,7 @@ func (x *AdmitResponse) String() string {
 func (*AdmitResponse) ProtoMessage() {}
 
 func (x *AdmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[5]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +370,7 @@ func (x *AdmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitResponse.ProtoReflect.Descriptor instead.
 func (*AdmitResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AdmitResponse) GetClusterId() string {
@@ -426,6 +401,13 @@ func (x *AdmitResponse) GetRemoved() bool {
 	return false
 }
 
+func (x *AdmitResponse) GetEtcdMembers() []uint64 {
+	if x != nil {
+		return x.EtcdMembers
+	}
+	return nil
+}
+
 type AddLearnerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -434,7 +416,7 @@ type AddLearnerRequest struct {
 
 func (x *AddLearnerRequest) Reset() {
 	*x = AddLearnerRequest{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[6]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +428,7 @@ func (x *AddLearnerRequest) String() string {
 func (*AddLearnerRequest) ProtoMessage() {}
 
 func (x *AddLearnerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[6]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +441,7 @@ func (x *AddLearnerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddLearnerRequest.ProtoReflect.Descriptor instead.
 func (*AddLearnerRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 type AddLearnerResponse struct {
@@ -473,7 +455,7 @@ type AddLearnerResponse struct {
 
 func (x *AddLearnerResponse) Reset() {
 	*x = AddLearnerResponse{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[7]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +467,7 @@ func (x *AddLearnerResponse) String() string {
 func (*AddLearnerResponse) ProtoMessage() {}
 
 func (x *AddLearnerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[7]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +480,7 @@ func (x *AddLearnerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddLearnerResponse.ProtoReflect.Descriptor instead.
 func (*AddLearnerResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddLearnerResponse) GetMemberId() uint64 {
@@ -519,14 +501,16 @@ type SignKubeletRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Use   CertificateUse         `protobuf:"varint,1,opt,name=use,proto3,enum=keelson.cluster.v1.CertificateUse" json:"use,omitempty"`
 	// PKIX, in DER.
-	PublicKey     []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	PublicKey []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	// The IPs for a serving certificate.
+	Addresses     []string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SignKubeletRequest) Reset() {
 	*x = SignKubeletRequest{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[8]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +522,7 @@ func (x *SignKubeletRequest) String() string {
 func (*SignKubeletRequest) ProtoMessage() {}
 
 func (x *SignKubeletRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[8]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +535,7 @@ func (x *SignKubeletRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignKubeletRequest.ProtoReflect.Descriptor instead.
 func (*SignKubeletRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SignKubeletRequest) GetUse() CertificateUse {
@@ -568,6 +552,13 @@ func (x *SignKubeletRequest) GetPublicKey() []byte {
 	return nil
 }
 
+func (x *SignKubeletRequest) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
 type SignKubeletResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// PEM.
@@ -578,7 +569,7 @@ type SignKubeletResponse struct {
 
 func (x *SignKubeletResponse) Reset() {
 	*x = SignKubeletResponse{}
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[9]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +581,7 @@ func (x *SignKubeletResponse) String() string {
 func (*SignKubeletResponse) ProtoMessage() {}
 
 func (x *SignKubeletResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[9]
+	mi := &file_keelson_cluster_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +594,7 @@ func (x *SignKubeletResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignKubeletResponse.ProtoReflect.Descriptor instead.
 func (*SignKubeletResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_keelson_cluster_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SignKubeletResponse) GetCertificate() []byte {
@@ -619,38 +610,39 @@ const file_keelson_cluster_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	" keelson/cluster/v1/cluster.proto\x12\x12keelson.cluster.v1\"+\n" +
 	"\x0fDescribeRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x97\x01\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"\xcb\x01\n" +
 	"\x10DescribeResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x124\n" +
 	"\aservers\x18\x03 \x03(\v2\x1a.keelson.cluster.v1.ServerR\aservers\x12\x18\n" +
-	"\aserving\x18\x04 \x01(\bR\aserving\"L\n" +
+	"\aserving\x18\x04 \x01(\bR\aserving\x12\x18\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x18\n" +
+	"\arefused\x18\x06 \x01(\bR\arefused\"f\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05roles\x18\x03 \x03(\tR\x05roles\"G\n" +
-	"\bIdentity\x12\x1d\n" +
-	"\n" +
-	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"H\n" +
+	"\x05roles\x18\x03 \x03(\tR\x05roles\x12\x18\n" +
+	"\aremoved\x18\x04 \x01(\bR\aremoved\"H\n" +
 	"\fAdmitRequest\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\fR\bsettings\x12\x1c\n" +
-	"\taddresses\x18\x02 \x03(\tR\taddresses\"\x91\x01\n" +
+	"\taddresses\x18\x02 \x03(\tR\taddresses\"\xb4\x01\n" +
 	"\rAdmitResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x121\n" +
 	"\x14admission_generation\x18\x03 \x01(\x04R\x13admissionGeneration\x12\x18\n" +
-	"\aremoved\x18\x04 \x01(\bR\aremoved\"\x13\n" +
+	"\aremoved\x18\x04 \x01(\bR\aremoved\x12!\n" +
+	"\fetcd_members\x18\x05 \x03(\x04R\vetcdMembers\"\x13\n" +
 	"\x11AddLearnerRequest\"Z\n" +
 	"\x12AddLearnerResponse\x12\x1b\n" +
 	"\tmember_id\x18\x01 \x01(\x04R\bmemberId\x12'\n" +
-	"\x0finitial_cluster\x18\x02 \x01(\tR\x0einitialCluster\"i\n" +
+	"\x0finitial_cluster\x18\x02 \x01(\tR\x0einitialCluster\"\x87\x01\n" +
 	"\x12SignKubeletRequest\x124\n" +
 	"\x03use\x18\x01 \x01(\x0e2\".keelson.cluster.v1.CertificateUseR\x03use\x12\x1d\n" +
 	"\n" +
-	"public_key\x18\x02 \x01(\fR\tpublicKey\"7\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1c\n" +
+	"\taddresses\x18\x03 \x03(\tR\taddresses\"7\n" +
 	"\x13SignKubeletResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate*\x88\x01\n" +
 	"\x0eCertificateUse\x12\x1f\n" +
@@ -678,36 +670,35 @@ func file_keelson_cluster_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_keelson_cluster_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_keelson_cluster_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_keelson_cluster_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_keelson_cluster_v1_cluster_proto_goTypes = []any{
 	(CertificateUse)(0),         // 0: keelson.cluster.v1.CertificateUse
 	(*DescribeRequest)(nil),     // 1: keelson.cluster.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 2: keelson.cluster.v1.DescribeResponse
 	(*Server)(nil),              // 3: keelson.cluster.v1.Server
-	(*Identity)(nil),            // 4: keelson.cluster.v1.Identity
-	(*AdmitRequest)(nil),        // 5: keelson.cluster.v1.AdmitRequest
-	(*AdmitResponse)(nil),       // 6: keelson.cluster.v1.AdmitResponse
-	(*AddLearnerRequest)(nil),   // 7: keelson.cluster.v1.AddLearnerRequest
-	(*AddLearnerResponse)(nil),  // 8: keelson.cluster.v1.AddLearnerResponse
-	(*SignKubeletRequest)(nil),  // 9: keelson.cluster.v1.SignKubeletRequest
-	(*SignKubeletResponse)(nil), // 10: keelson.cluster.v1.SignKubeletResponse
+	(*AdmitRequest)(nil),        // 4: keelson.cluster.v1.AdmitRequest
+	(*AdmitResponse)(nil),       // 5: keelson.cluster.v1.AdmitResponse
+	(*AddLearnerRequest)(nil),   // 6: keelson.cluster.v1.AddLearnerRequest
+	(*AddLearnerResponse)(nil),  // 7: keelson.cluster.v1.AddLearnerResponse
+	(*SignKubeletRequest)(nil),  // 8: keelson.cluster.v1.SignKubeletRequest
+	(*SignKubeletResponse)(nil), // 9: keelson.cluster.v1.SignKubeletResponse
 }
 var file_keelson_cluster_v1_cluster_proto_depIdxs = []int32{
-	3,  // 0: keelson.cluster.v1.DescribeResponse.servers:type_name -> keelson.cluster.v1.Server
-	0,  // 1: keelson.cluster.v1.SignKubeletRequest.use:type_name -> keelson.cluster.v1.CertificateUse
-	1,  // 2: keelson.cluster.v1.ClusterService.Describe:input_type -> keelson.cluster.v1.DescribeRequest
-	5,  // 3: keelson.cluster.v1.ClusterService.Admit:input_type -> keelson.cluster.v1.AdmitRequest
-	7,  // 4: keelson.cluster.v1.ClusterService.AddLearner:input_type -> keelson.cluster.v1.AddLearnerRequest
-	9,  // 5: keelson.cluster.v1.ClusterService.SignKubelet:input_type -> keelson.cluster.v1.SignKubeletRequest
-	2,  // 6: keelson.cluster.v1.ClusterService.Describe:output_type -> keelson.cluster.v1.DescribeResponse
-	6,  // 7: keelson.cluster.v1.ClusterService.Admit:output_type -> keelson.cluster.v1.AdmitResponse
-	8,  // 8: keelson.cluster.v1.ClusterService.AddLearner:output_type -> keelson.cluster.v1.AddLearnerResponse
-	10, // 9: keelson.cluster.v1.ClusterService.SignKubelet:output_type -> keelson.cluster.v1.SignKubeletResponse
-	6,  // [6:10] is the sub-list for method output_type
-	2,  // [2:6] is the sub-list for method input_type
-	2,  // [2:2] is the sub-list for extension type_name
-	2,  // [2:2] is the sub-list for extension extendee
-	0,  // [0:2] is the sub-list for field type_name
+	3, // 0: keelson.cluster.v1.DescribeResponse.servers:type_name -> keelson.cluster.v1.Server
+	0, // 1: keelson.cluster.v1.SignKubeletRequest.use:type_name -> keelson.cluster.v1.CertificateUse
+	1, // 2: keelson.cluster.v1.ClusterService.Describe:input_type -> keelson.cluster.v1.DescribeRequest
+	4, // 3: keelson.cluster.v1.ClusterService.Admit:input_type -> keelson.cluster.v1.AdmitRequest
+	6, // 4: keelson.cluster.v1.ClusterService.AddLearner:input_type -> keelson.cluster.v1.AddLearnerRequest
+	8, // 5: keelson.cluster.v1.ClusterService.SignKubelet:input_type -> keelson.cluster.v1.SignKubeletRequest
+	2, // 6: keelson.cluster.v1.ClusterService.Describe:output_type -> keelson.cluster.v1.DescribeResponse
+	5, // 7: keelson.cluster.v1.ClusterService.Admit:output_type -> keelson.cluster.v1.AdmitResponse
+	7, // 8: keelson.cluster.v1.ClusterService.AddLearner:output_type -> keelson.cluster.v1.AddLearnerResponse
+	9, // 9: keelson.cluster.v1.ClusterService.SignKubelet:output_type -> keelson.cluster.v1.SignKubeletResponse
+	6, // [6:10] is the sub-list for method output_type
+	2, // [2:6] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_keelson_cluster_v1_cluster_proto_init() }
@@ -721,7 +712,7 @@ func file_keelson_cluster_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_cluster_v1_cluster_proto_rawDesc), len(file_keelson_cluster_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,16 +30,17 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // ClusterService is what nodes ask of etcd and control-plane nodes. The caller
-// is the node named in its TLS certificate. Once it belongs to a cluster, it
-// names the cluster's ID and epoch in the metadata of every call.
+// is the node named in its TLS certificate. The metadata of every call proves
+// its identity key and names the cluster that it belongs to, if any.
 type ClusterServiceClient interface {
 	// Describe says what the server knows of the cluster. It needs no quorum.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// Admit pins the caller's identity under its name, or refuses it.
 	Admit(ctx context.Context, in *AdmitRequest, opts ...grpc.CallOption) (*AdmitResponse, error)
-	// AddLearner makes the admitted caller an etcd learner.
+	// AddLearner makes the admitted caller, which has no log, an etcd learner. It
+	// takes the place of any member of its name.
 	AddLearner(ctx context.Context, in *AddLearnerRequest, opts ...grpc.CallOption) (*AddLearnerResponse, error)
-	// SignKubelet issues a certificate for the admitted caller's kubelet or network agents.
+	// SignKubelet issues a certificate for the admitted caller's kubelet or kube-proxy.
 	SignKubelet(ctx context.Context, in *SignKubeletRequest, opts ...grpc.CallOption) (*SignKubeletResponse, error)
 }
 
@@ -96,16 +97,17 @@ func (c *clusterServiceClient) SignKubelet(ctx context.Context, in *SignKubeletR
 // for forward compatibility.
 //
 // ClusterService is what nodes ask of etcd and control-plane nodes. The caller
-// is the node named in its TLS certificate. Once it belongs to a cluster, it
-// names the cluster's ID and epoch in the metadata of every call.
+// is the node named in its TLS certificate. The metadata of every call proves
+// its identity key and names the cluster that it belongs to, if any.
 type ClusterServiceServer interface {
 	// Describe says what the server knows of the cluster. It needs no quorum.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	// Admit pins the caller's identity under its name, or refuses it.
 	Admit(context.Context, *AdmitRequest) (*AdmitResponse, error)
-	// AddLearner makes the admitted caller an etcd learner.
+	// AddLearner makes the admitted caller, which has no log, an etcd learner. It
+	// takes the place of any member of its name.
 	AddLearner(context.Context, *AddLearnerRequest) (*AddLearnerResponse, error)
-	// SignKubelet issues a certificate for the admitted caller's kubelet or network agents.
+	// SignKubelet issues a certificate for the admitted caller's kubelet or kube-proxy.
 	SignKubelet(context.Context, *SignKubeletRequest) (*SignKubeletResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }

@@ -1,0 +1,80 @@
+package controlplane
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"strconv"
+
+	"github.com/keelson-os/keelson/internal/cluster/pki"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/service"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+)
+
+const (
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+)
+
+func controllerManagerSpec(in inputs) resources.Spec {
+	flags := map[string]string{
+		"allocate-node-cidrs":              "true",
+		"cluster-cidr":                     in.settings.Network.PodCIDR.String(),
+		"service-cluster-ip-range":         in.settings.Network.ServiceCIDR.String(),
+		"cluster-name":                     in.settings.Cluster,
+		"root-ca-file":                     in.files[resources.ControllerManager].CA,
+		"cluster-signing-cert-file":        in.secrets.signingCA,
+		"cluster-signing-key-file":         in.secrets.signingKey,
+		"cluster-signing-duration":         "720h",
+		"service-account-private-key-file": in.secrets.tokenKey,
+		"use-service-account-credentials":  "true",
+		// The default lies in the read-only root, where it cannot be made.
+		"flex-volume-plugin-dir": pki.ControlPlane.Dir + "/no-flex-volumes",
+		// On a first start every controller makes a service account and asks for a token, one after another.
+		"kube-api-qps": "100", "kube-api-burst": "200",
+	}
+	for _, pods := range in.settings.Network.PodCIDR {
+		family := "ipv6"
+		if pods.Addr().Is4() {
+			family = "ipv4"
+		}
+		flags["node-cidr-mask-size-"+family] = strconv.Itoa(nodeMask(pods))
+	}
+	return componentSpec(in, resources.ControllerManager, controllerManagerPort, flags, in.settings.Spec.ControllerManager)
+}
+
+// nodeMask is the usual /24 or /64 where that fits: the allocator takes ranges
+// of at most 2^16 nodes, and a small range still has to hold some.
+func nodeMask(pods netip.Prefix) int {
+	usual := 64
+	if pods.Addr().Is4() {
+		usual = 24
+	}
+	if pods.Bits() >= usual {
+		return min(pods.Bits()+2, pods.Addr().BitLen()-2)
+	}
+	return min(usual, pods.Bits()+16)
+}
+
+func schedulerSpec(in inputs) resources.Spec {
+	return componentSpec(in, resources.Scheduler, schedulerPort, nil, in.settings.Spec.Scheduler)
+}
+
+func componentSpec(in inputs, name string, port int, own map[string]string, extra config.Component) resources.Spec {
+	files := in.files[name]
+	flags := map[string]string{
+		"kubeconfig": files.Kubeconfig, "authentication-kubeconfig": files.Kubeconfig, "authorization-kubeconfig": files.Kubeconfig,
+		"bind-address": "127.0.0.1", "secure-port": strconv.Itoa(port),
+		"tls-cert-file": files.Pair, "tls-private-key-file": files.Pair,
+		// Given the CA, a start does not depend on a ConfigMap that a new apiserver has yet to write.
+		"client-ca-file": files.CA, "authentication-skip-lookup": "true",
+		"profiling": "false",
+	}
+	maps.Copy(flags, own)
+	health := fmt.Sprintf("https://127.0.0.1:%d/healthz", port)
+	return resources.Spec{
+		Args: service.Flags(flags, extra.Args), User: resources.UserKube, Stamp: in.secrets.stamp,
+		Ready: health, Live: health, Customized: len(extra.Args) > 0,
+	}
+}

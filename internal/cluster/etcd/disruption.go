@@ -1,0 +1,188 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/internal/cluster/membership"
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+)
+
+const (
+	disruptionKey = "/keelson/disruption"
+	// turnPatience is how long a caller waits for a holder that is just finishing.
+	turnPatience = 5 * time.Second
+)
+
+// holder is the value of the disruption key.
+type holder struct {
+	Version int `json:"version"`
+	// Node is the one whose member is stopped, and By the one that stops it.
+	Node   string `json:"node"`
+	By     string `json:"by"`
+	Reason string `json:"reason"`
+}
+
+// Disruptions lets one healthy voter at a time be stopped on purpose. The key
+// has no time-out. It goes when its member is healthy again, or gone.
+type Disruptions struct {
+	graph   *graph.Graph
+	clients *Clients
+
+	mu sync.Mutex
+	// pending counts this process's disruptions that may not have taken effect
+	// yet. While there are any, a healthy member does not mean that it is back.
+	pending int
+	wake    func()
+}
+
+// NewDisruptions returns the keeper of the key.
+func NewDisruptions(g *graph.Graph, clients *Clients) *Disruptions {
+	return &Disruptions{graph: g, clients: clients, wake: func() {}}
+}
+
+// Stop clears the way to stop this node's member for a while. The caller calls
+// done once the member has stopped, or will not.
+func (d *Disruptions) Stop(ctx context.Context, self, reason string, unavoidable bool) (done func(), err error) {
+	look, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if seat, _ := OwnSeat.Get(d.graph); seat == nil || d.clients.Check(look, self) != nil {
+		// It is part of no quorum, so it can cost none.
+		return func() {}, ctx.Err()
+	}
+	_, done, err = d.begin(ctx, self, reason, func(members membership.Members) error { return members.MayStop(self, unavoidable) })
+	return done, err
+}
+
+// begin takes the key, and only then checks quorum, so that no other
+// disruption can come between the check and the act.
+func (d *Disruptions) begin(ctx context.Context, node, reason string, allowed func(membership.Members) error) (membership.Members, func(), error) {
+	d.count(1)
+	done := sync.OnceFunc(func() { d.count(-1) })
+	var members membership.Members
+	err := d.take(ctx, node, reason)
+	if err == nil {
+		members, err = d.clients.Observe(ctx)
+	}
+	if err == nil {
+		err = allowed(members)
+	}
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	return members, done, nil
+}
+
+func (d *Disruptions) count(change int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pending += change
+	d.wake()
+}
+
+func (d *Disruptions) take(ctx context.Context, node, reason string) error {
+	cfg, _ := resources.Config.Get(d.graph)
+	value, err := json.Marshal(holder{Version: 1, Node: node, By: cfg.Settings.Node, Reason: reason})
+	if err != nil {
+		return err
+	}
+	for start := time.Now(); ; time.Sleep(eagerPoll) {
+		held, revision, err := d.read(ctx)
+		if err != nil {
+			return err
+		}
+		if revision == 0 || held.Node == node {
+			if swapped, err := d.swap(ctx, revision, clientv3.OpPut(disruptionKey, string(value))); swapped || err != nil {
+				return err
+			}
+		} else if time.Since(start) > turnPatience {
+			return membership.Refusal(fmt.Sprintf("etcd's member %s was stopped for %s and is not back, and only one may be stopped at a time.\nWait for it, or remove it: osctl remove %s",
+				held.Node, held.Reason, held.Node))
+		}
+	}
+}
+
+// read returns revision 0 if the key is free.
+func (d *Disruptions) read(ctx context.Context) (held holder, revision int64, err error) {
+	client, err := d.clients.Cluster()
+	if err != nil {
+		return held, 0, ErrNoQuorum
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	got, err := client.Get(ctx, disruptionKey)
+	if err != nil {
+		return held, 0, ErrNoQuorum
+	}
+	if len(got.Kvs) == 0 {
+		return held, 0, nil
+	}
+	return held, got.Kvs[0].ModRevision, json.Unmarshal(got.Kvs[0].Value, &held)
+}
+
+func (d *Disruptions) swap(ctx context.Context, revision int64, op clientv3.Op) (bool, error) {
+	client, err := d.clients.Cluster()
+	if err != nil {
+		return false, ErrNoQuorum
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	result, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(disruptionKey), "=", revision)).Then(op).Commit()
+	if err != nil {
+		return false, ErrNoQuorum
+	}
+	return result.Succeeded, nil
+}
+
+func (d *Disruptions) controller() graph.Controller {
+	return graph.Controller{
+		Name:      "etcd-disruption",
+		Inputs:    graph.Kinds{resources.Config, resources.Balancer, resources.Records, Local},
+		Reconcile: d.release,
+		// A node on its way down must not take its member for one that is back.
+		Stop: func(context.Context, *graph.Tx) error { return nil },
+	}
+}
+
+// release never waits: other controllers say so when etcd is out of reach.
+func (d *Disruptions) release(ctx context.Context, tx *graph.Tx) error {
+	d.mu.Lock()
+	d.wake = tx.Wake
+	d.mu.Unlock()
+	cfg, configured := resources.Config.Get(tx)
+	if balancer, _ := resources.Balancer.GetID(tx, resources.Etcd); !configured || len(balancer.Healthy) == 0 {
+		return nil
+	}
+	tx.After(2 * idlePoll)
+	held, revision, _ := d.read(ctx)
+	// The order matters. A disruption that begins after this look at pending
+	// rewrites the key, and one that ended before it has stopped its member.
+	d.mu.Lock()
+	idle := d.pending == 0
+	d.mu.Unlock()
+	if revision == 0 {
+		return nil
+	}
+	records, _ := resources.Records.Get(tx)
+	ours := (held.By == cfg.Settings.Node && idle) || records[held.By].Removed
+	if d.over(ctx, held.Node, ours) {
+		if freed, _ := d.swap(ctx, revision, clientv3.OpDelete(disruptionKey)); freed {
+			slog.Info("released the disruption key", "node", held.Node)
+		}
+	}
+	return nil
+}
+
+func (d *Disruptions) over(ctx context.Context, node string, ours bool) bool {
+	members, err := d.clients.List(ctx)
+	m, listed := members.Named(node)
+	return err == nil && (!listed || m.Learner || (ours && d.clients.look(ctx, m).Healthy))
+}

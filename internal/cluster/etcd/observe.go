@@ -1,0 +1,91 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/internal/cluster/membership"
+)
+
+const (
+	// answerTimeout is how long a member may take before it counts as down.
+	answerTimeout = 3 * time.Second
+	// callTimeout bounds a call that needs a quorum, and so perhaps an election.
+	callTimeout = 10 * time.Second
+)
+
+// ErrNoQuorum stands for any failure to hear from a quorum.
+var ErrNoQuorum = errors.New("etcd does not answer, as when half or more of its members are down; see osctl status, and bring them back")
+
+// List returns the members as a quorum has them, with nothing about their health.
+func (c *Clients) List(ctx context.Context) (membership.Members, error) {
+	client, err := c.Cluster()
+	if err != nil {
+		return nil, ErrNoQuorum
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := client.MemberList(ctx)
+	if err != nil {
+		return nil, ErrNoQuorum
+	}
+	return membersOf(list.Members), nil
+}
+
+func membersOf(list []*etcdserverpb.Member) membership.Members {
+	members := make(membership.Members, len(list))
+	for i, m := range list {
+		// A member has no name of its own until it has run.
+		members[i] = membership.Member{ID: m.ID, Name: m.Name, Learner: m.IsLearner, Started: m.Name != ""}
+		for _, peer := range m.PeerURLs {
+			if parsed, err := url.Parse(peer); err == nil {
+				members[i].Name = parsed.Hostname()
+			}
+		}
+	}
+	return members
+}
+
+// Observe is List with a fresh look at every member.
+func (c *Clients) Observe(ctx context.Context) (membership.Members, error) {
+	members, err := c.List(ctx)
+	var looks sync.WaitGroup
+	for i := range members {
+		looks.Go(func() { members[i] = c.look(ctx, members[i]) })
+	}
+	looks.Wait()
+	return members, err
+}
+
+func (c *Clients) look(ctx context.Context, m membership.Member) membership.Member {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	status, err := c.status(ctx, m.Name)
+	// Another member may answer under the name by now.
+	if err != nil || status.Header.GetMemberId() != m.ID {
+		return m
+	}
+	m.Applied, m.Leader = status.RaftAppliedIndex, status.Leader == m.ID
+	if m.Learner {
+		m.Healthy = status.Leader != 0
+	} else {
+		m.Healthy = c.Check(ctx, m.Name) == nil
+	}
+	return m
+}
+
+// status asks over the kept connection. clientv3's own Status dials anew for every call.
+func (c *Clients) status(ctx context.Context, node string) (*clientv3.StatusResponse, error) {
+	client, err := c.member(node)
+	if err != nil {
+		return nil, err
+	}
+	remote := etcdserverpb.NewMaintenanceClient(client.ActiveConnection())
+	return clientv3.NewMaintenanceFromMaintenanceClient(remote, client).Status(ctx, clientURL(node))
+}

@@ -1,0 +1,94 @@
+package etcd
+
+import (
+	"context"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/wait"
+)
+
+const (
+	eagerPoll = 100 * time.Millisecond
+	idlePoll  = time.Second
+)
+
+// Controllers returns the controllers of the node's member.
+func Controllers(clients *Clients, disruptions *Disruptions) []graph.Controller {
+	return []graph.Controller{
+		(&member{disruptions: disruptions}).controller(),
+		{
+			Name:      "etcd-status",
+			Inputs:    graph.Kinds{resources.Config, resources.Service, OwnSeat},
+			Outputs:   graph.Kinds{Local, Members},
+			Reconcile: clients.reportStatus,
+		},
+		newLeader(clients, disruptions).controller(),
+		disruptions.controller(),
+	}
+}
+
+func (c *Clients) reportStatus(ctx context.Context, tx *graph.Tx) error {
+	cfg, configured := resources.Config.Get(tx)
+	seat, _ := OwnSeat.Get(tx)
+	if process, _ := resources.Service.GetID(tx, resources.Etcd); !configured || seat == nil || process.PID == 0 {
+		Local.Delete(tx)
+		publishMembers(tx, nil)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	self := cfg.Settings.Node
+	answer, err := c.status(ctx, self)
+	if err != nil {
+		Local.Delete(tx)
+		tx.After(eagerPoll)
+		return wait.For("etcd to start and find a quorum")
+	}
+	status := Status{ID: answer.Header.GetMemberId(), Learner: answer.IsLearner, Leader: answer.Leader == answer.Header.GetMemberId()}
+	if status.Learner {
+		Local.Set(tx, status)
+		tx.After(eagerPoll)
+		return wait.For("the leader to promote this etcd learner")
+	}
+	c.listLocally(ctx, tx, self, answer.Leader)
+	status.Healthy = answer.Leader != 0 && c.Check(ctx, self) == nil
+	Local.Set(tx, status)
+	if !status.Healthy {
+		tx.After(eagerPoll)
+		return wait.For("a quorum of etcd's members")
+	}
+	tx.After(idlePoll)
+	return nil
+}
+
+// listLocally needs no quorum. On failure the last list stands.
+func (c *Clients) listLocally(ctx context.Context, tx *graph.Tx, self string, leader uint64) {
+	client, err := c.member(self)
+	if err != nil {
+		return
+	}
+	list, err := client.MemberList(ctx, clientv3.WithSerializable())
+	if err != nil {
+		return
+	}
+	listed := map[string]Listed{}
+	for _, m := range membersOf(list.Members) {
+		listed[m.Name] = Listed{ID: m.ID, Learner: m.Learner, Leader: m.ID == leader}
+	}
+	publishMembers(tx, listed)
+}
+
+func publishMembers(tx *graph.Tx, listed map[string]Listed) {
+	for name := range Members.List(tx) {
+		if _, ok := listed[name]; !ok {
+			Members.DeleteID(tx, name)
+		}
+	}
+	for name, m := range listed {
+		Members.SetID(tx, name, m)
+	}
+}

@@ -1,0 +1,108 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/keelson-os/keelson/internal/cluster/etcd"
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/wait"
+	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/client"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+)
+
+const (
+	admitTimeout   = 5 * time.Second
+	learnerTimeout = 30 * time.Second
+	retryInterval  = 200 * time.Millisecond
+	// recheckInterval is how soon a node notices that it was removed or replaced.
+	recheckInterval = 10 * time.Second
+	troubleInterval = time.Second
+)
+
+// enter has the named server admit the node, and give it a seat in etcd if it needs one.
+func (j *joiner) enter(ctx context.Context, tx *graph.Tx, cfg *document.Config, name string) error {
+	conn := j.servers.Conn(name)
+	if conn == nil {
+		tx.After(retryInterval)
+		return j.standing(cfg, name+" has stopped answering")
+	}
+	server := clusterv1.NewClusterServiceClient(conn)
+	reply, err := askAdmission(ctx, tx, cfg, server)
+	if err != nil {
+		tx.After(troubleInterval)
+		return j.standing(cfg, name+": "+client.Message(err))
+	}
+	if err := j.takeAnswer(tx, cfg, reply); err != nil {
+		return err
+	}
+	local, _ := etcd.Local.Get(tx)
+	tx.After(recheckInterval)
+	if j.state.Seat != nil && !local.Healthy {
+		tx.After(troubleInterval)
+	}
+	switch wanted := cfg.Settings.Spec.Roles.Has(config.RoleEtcd); {
+	case j.state.Refusal != nil:
+		return j.standing(cfg, name+" refuses it")
+	case wanted && j.state.Seat == nil:
+		return j.takeSeat(ctx, tx, server)
+	case !wanted && j.state.Seat != nil:
+		tx.After(troubleInterval)
+		return wait.For("etcd to let this node's member go, which needs a quorum of other members")
+	}
+	return nil
+}
+
+func askAdmission(ctx context.Context, tx *graph.Tx, cfg *document.Config, server clusterv1.ClusterServiceClient) (*clusterv1.AdmitResponse, error) {
+	request := &clusterv1.AdmitRequest{Settings: cfg.Bundle.Settings}
+	own, _ := resources.Addresses.Get(tx)
+	for _, ip := range own.Node {
+		request.Addresses = append(request.Addresses, ip.String())
+	}
+	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
+	defer cancel()
+	return server.Admit(ctx, request)
+}
+
+func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1.AdmitResponse) error {
+	next := j.state
+	if generation := reply.GetAdmissionGeneration(); generation != 0 {
+		next.Refusal = &resources.Refusal{Generation: generation, Removed: reply.GetRemoved()}
+	} else {
+		next.Cluster = resources.ClusterIdentity{ID: reply.GetClusterId(), Epoch: reply.GetEpoch()}
+		next.Admitted, next.Refusal = cfg.Settings.Generation, nil
+	}
+	seat := next.Seat
+	if seat == nil || seat.ID == 0 || slices.Contains(reply.GetEtcdMembers(), seat.ID) {
+		return j.commit(tx, next)
+	}
+	slog.Info("etcd no longer lists this node's member")
+	next.Seat = nil
+	if err := j.commit(tx, next); err != nil || seat.Voted {
+		return err
+	}
+	// What a learner holds is never the last copy.
+	return os.RemoveAll(seat.Dir())
+}
+
+func (j *joiner) takeSeat(ctx context.Context, tx *graph.Tx, server clusterv1.ClusterServiceClient) error {
+	ctx, cancel := context.WithTimeout(ctx, learnerTimeout)
+	defer cancel()
+	reply, err := server.AddLearner(ctx, &clusterv1.AddLearnerRequest{})
+	if err != nil {
+		tx.After(retryInterval)
+		return wait.For("its turn to join etcd: %s", client.Message(err))
+	}
+	next := j.state
+	next.Seat = &etcd.Seat{ID: reply.GetMemberId(), Folder: fmt.Sprintf("member-%x", reply.GetMemberId()), InitialCluster: reply.GetInitialCluster()}
+	tx.After(troubleInterval)
+	return errors.Join(j.commit(tx, next), wait.For("etcd to start as a learner"))
+}

@@ -1,0 +1,113 @@
+package pki
+
+import (
+	"context"
+	"crypto"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/keelson-os/keelson/internal/cluster/etcd"
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+)
+
+// The IDs of the apiserver's credentials. Those of the controller manager and
+// the scheduler, and the apiserver's serving one, are the services' names.
+const (
+	APIServerEtcd    = "apiserver-etcd"
+	APIServerKubelet = "apiserver-kubelet"
+	FrontProxy       = "front-proxy"
+)
+
+// checkInterval is by the monotonic clock, so a jump of the date is noticed too.
+const checkInterval = time.Minute
+
+// ControlPlane holds the secrets of the services that run as resources.UserKube.
+var ControlPlane = ownerOf("control-plane", resources.UserKube)
+
+// Controllers returns the controllers that keep the node's certificates current.
+func Controllers(g *graph.Graph) []graph.Controller {
+	return []graph.Controller{{
+		Name:      "server-certificates",
+		Inputs:    graph.Kinds{resources.Config, resources.Addresses},
+		Outputs:   graph.Kinds{resources.Credentials},
+		Reconcile: issueLocally,
+	}, kubeletController(g)}
+}
+
+func issueLocally(_ context.Context, tx *graph.Tx) error {
+	cfg, err := resources.Config.Need(tx)
+	if err != nil {
+		return err
+	}
+	own, err := resources.Addresses.Need(tx)
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	for _, l := range serverLeaves(cfg, own) {
+		files, err := l.ensure(now, func(key crypto.PublicKey) ([]byte, error) { return l.ca.sign(l.subject, key, now) })
+		if err != nil {
+			return fmt.Errorf("the %s certificate: %w", l.id, err)
+		}
+		resources.Credentials.SetID(tx, l.id, files)
+	}
+	tx.After(checkInterval)
+	return nil
+}
+
+func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
+	settings, machined := cfg.Settings, ownerOf("machined", 0)
+	etcdCA := authority{cfg.Trust.EtcdCA, cfg.Secrets.EtcdCAKey}
+	var leaves []leaf
+	if settings.Spec.Roles.Server() {
+		leaves = append(leaves, leaf{id: etcd.ClientCredentials, owner: machined, ca: etcdCA, subject: subject{Name: "machined", Client: true}})
+	}
+	if settings.Spec.Roles.Has(config.RoleEtcd) {
+		// Clients of a balancer dial loopback.
+		member := subject{Name: settings.Node, Hosts: []string{settings.Node, "127.0.0.1"}, Server: true, Client: true}
+		leaves = append(leaves, leaf{id: etcd.MemberCredentials, owner: ownerOf(resources.Etcd, resources.UserEtcd), ca: etcdCA, subject: member})
+	}
+	if !settings.Spec.Roles.Has(config.RoleControlPlane) {
+		return leaves
+	}
+	keys := cfg.Secrets.ControlPlane
+	ca, proxyCA := authority{cfg.Trust.KubernetesCA, keys.KubernetesCAKey}, authority{cfg.Trust.FrontProxyCA, keys.FrontProxyCAKey}
+	// The controller manager and the scheduler keep to the apiserver of their own release.
+	local := fmt.Sprintf("127.0.0.1:%d", resources.APIServerPort)
+	client := func(name string) subject { return subject{Name: name, Client: true} }
+	component := func(name string) subject {
+		return subject{Name: name, Hosts: []string{"127.0.0.1"}, Server: true, Client: true}
+	}
+	return append(leaves,
+		leaf{id: resources.APIServer, owner: ControlPlane, ca: ca, subject: subject{Name: "kube-apiserver", Hosts: apiServerHosts(settings, own), Server: true}},
+		leaf{id: APIServerEtcd, owner: ControlPlane, ca: etcdCA, subject: client("kube-apiserver")},
+		leaf{id: APIServerKubelet, owner: ControlPlane, ca: ca, subject: client("keelson:apiserver")},
+		leaf{id: FrontProxy, owner: ControlPlane, ca: proxyCA, subject: client(FrontProxy)},
+		leaf{id: resources.ControllerManager, owner: ControlPlane, ca: ca, subject: component("system:kube-controller-manager"), server: local},
+		leaf{id: resources.Scheduler, owner: ControlPlane, ca: ca, subject: component("system:kube-scheduler"), server: local},
+		leaf{id: resources.Admin, owner: machined, ca: ca, subject: subject{Name: "keelson:machined", Group: "system:masters", Client: true}, server: resources.APIServerBalancer},
+	)
+}
+
+func apiServerHosts(settings document.Settings, own resources.AddressSet) []string {
+	hosts := []string{
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
+		"localhost", "127.0.0.1", "::1", settings.Node, settings.Spec.Address, endpointHost(settings),
+	}
+	for _, services := range settings.Network.ServiceCIDR {
+		hosts = append(hosts, services.Masked().Addr().Next().String())
+	}
+	return append(hosts, texts(own.All)...)
+}
+
+func endpointHost(settings document.Settings) string {
+	if host, _, err := net.SplitHostPort(settings.Endpoint); err == nil {
+		return host
+	}
+	return strings.Trim(settings.Endpoint, "[]")
+}

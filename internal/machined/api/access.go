@@ -1,0 +1,54 @@
+package api
+
+import (
+	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
+)
+
+// audience is a set of kinds of caller.
+type audience uint8
+
+const (
+	admins audience = 1 << iota
+	signers
+	// claimants know a blank node's claim code.
+	claimants
+	// visitors are nodes with a certificate of this cluster's files, whichever cluster they have joined.
+	visitors
+	// candidates are such nodes that have joined no other cluster.
+	candidates
+	// members are candidates whose identity is pinned under their name.
+	members
+
+	people = admins | signers
+	nodes  = visitors | candidates | members
+)
+
+// access says who may make each call. One that is not listed is open to nobody.
+var access = map[string]audience{
+	machinev1.MachineService_Status_FullMethodName:      people | claimants,
+	machinev1.MachineService_GetConfig_FullMethodName:   people | claimants,
+	machinev1.MachineService_ApplyConfig_FullMethodName: people | claimants,
+	machinev1.MachineService_Get_FullMethodName:         people | claimants,
+	machinev1.MachineService_Logs_FullMethodName:        people | claimants,
+	machinev1.MachineService_ListImages_FullMethodName:  people,
+	machinev1.MachineService_ListNodes_FullMethodName:   people,
+
+	machinev1.MachineService_Reboot_FullMethodName:         admins | claimants,
+	machinev1.MachineService_Shutdown_FullMethodName:       admins | claimants,
+	machinev1.MachineService_RestartService_FullMethodName: admins,
+	machinev1.MachineService_LoadImages_FullMethodName:     admins,
+	machinev1.MachineService_RemoveNode_FullMethodName:     admins,
+	machinev1.MachineService_Reset_FullMethodName:          admins,
+
+	clusterv1.ClusterService_Describe_FullMethodName:    visitors,
+	clusterv1.ClusterService_Admit_FullMethodName:       candidates,
+	clusterv1.ClusterService_AddLearner_FullMethodName:  members,
+	clusterv1.ClusterService_SignKubelet_FullMethodName: members,
+
+	tunnelv1.TunnelService_Connect_FullMethodName: members,
+	// A control plane cannot be pinned before it reaches etcd, which asks for a certificate of its own.
+	tunnelv1.TunnelService_Etcd_FullMethodName:  candidates,
+	tunnelv1.TunnelService_Relay_FullMethodName: people,
+}

@@ -1,0 +1,154 @@
+package api
+
+import (
+	"context"
+	"crypto/x509"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/keelson-os/keelson/internal/cluster/peer"
+	"github.com/keelson-os/keelson/internal/cluster/registry"
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
+)
+
+// recheckInterval is how long a stream outlasts its caller's access.
+const recheckInterval = 10 * time.Second
+
+// guard checks every call against the access table.
+type guard struct {
+	graph    *graph.Graph
+	registry *registry.Registry
+}
+
+func deny(format string, args ...any) error {
+	return status.Errorf(codes.PermissionDenied, format, args...)
+}
+
+func (g guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	caller, err := g.check(ctx, info.FullMethod)
+	if err != nil {
+		return nil, err
+	}
+	return handler(peer.WithCaller(ctx, caller), request)
+}
+
+func (g guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	caller, err := g.check(stream.Context(), info.FullMethod)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(peer.WithCaller(stream.Context(), caller))
+	defer cancel()
+	go func() {
+		defer cancel()
+		for allowed := true; allowed; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(recheckInterval):
+			}
+			_, err := g.check(ctx, info.FullMethod)
+			allowed = status.Code(err) != codes.PermissionDenied
+		}
+	}()
+	return handler(server, guardedStream{ServerStream: stream, ctx: ctx})
+}
+
+type guardedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s guardedStream) Context() context.Context { return s.ctx }
+
+// check returns the caller if it is a node, and a zero one if it is a person.
+func (g guard) check(ctx context.Context, method string) (peer.Caller, error) {
+	remote, _ := grpcpeer.FromContext(ctx)
+	// The handshake has proved that the client holds this certificate's key.
+	cert := remote.AuthInfo.(credentials.TLSInfo).State.PeerCertificates[0]
+	allowed := access[method]
+	cfg, configured := resources.Config.Get(g.graph)
+	switch {
+	case !configured:
+		return peer.Caller{}, g.checkClaimant(cert, allowed)
+	case identity.Describe(cert).Kind == identity.KindNode:
+		return g.checkNode(ctx, cfg.Trust, remote.AuthInfo, cert, allowed)
+	}
+	return peer.Caller{}, checkPerson(cfg.Trust, identity.Describe(cert), allowed)
+}
+
+func (g guard) checkClaimant(cert *x509.Certificate, allowed audience) error {
+	if code, ok := resources.ClaimCode.Get(g.graph); !ok || !identity.IsClaimant(code, cert) {
+		return deny("the node is blank, and obeys only the claim code on its console")
+	}
+	if allowed&claimants == 0 {
+		return deny("the node is blank; configure it first with: osctl apply-config")
+	}
+	return nil
+}
+
+func checkPerson(trust document.Trust, subject identity.Subject, allowed audience) error {
+	if subject.Kind != identity.KindPerson {
+		return deny("the node is configured, and no longer obeys a claim code; use its cluster's file")
+	}
+	if subject.TrustID != trust.TrustID {
+		return deny("the node belongs to another cluster; check the address, and which cluster file is in use")
+	}
+	name, role, known := trust.Person(subject.Key)
+	switch {
+	case !known:
+		return deny("your key %s is not in the node's trust.people; have an admin add it and run osctl apply-config", identity.Fingerprint(subject.Key))
+	case role == config.AccessAdmin && allowed&admins != 0, role == config.AccessSigner && allowed&signers != 0:
+		return nil
+	}
+	return deny("%s has the role %s, which does not allow this; ask an admin", name, role)
+}
+
+func (g guard) checkNode(ctx context.Context, trust document.Trust, auth credentials.AuthInfo, cert *x509.Certificate, allowed audience) (peer.Caller, error) {
+	subject, err := identity.VerifyNode(cert, trust.TrustID, trust.MachineCAs)
+	if err != nil {
+		return peer.Caller{}, deny("%v", err)
+	}
+	if allowed&nodes == 0 {
+		return peer.Caller{}, deny("this call is for people, not for nodes")
+	}
+	caller, err := peer.Verify(ctx, auth)
+	if err != nil {
+		return peer.Caller{}, deny("%v", err)
+	}
+	caller.Name, caller.Roles = subject.Node, subject.Roles
+	ours, _ := resources.Cluster.Get(g.graph)
+	switch {
+	case allowed&visitors != 0:
+		return caller, nil
+	case caller.Cluster.ID != "" && caller.Cluster != ours:
+		return peer.Caller{}, deny("%s belongs to another cluster that was made from the same files; reset it to have it join this one", caller.Name)
+	case allowed&candidates != 0:
+		return caller, nil
+	}
+	return caller, g.checkPin(ctx, caller)
+}
+
+// checkPin needs no quorum to say yes. Before it says no it asks etcd, since the mirror may lag.
+func (g guard) checkPin(ctx context.Context, caller peer.Caller) error {
+	if records, _ := resources.Records.Get(g.graph); registry.Pins(records[caller.Name], caller.Key) {
+		return nil
+	}
+	record, err := g.registry.Get(ctx, caller.Name)
+	if err != nil {
+		return status.Error(codes.FailedPrecondition, err.Error())
+	}
+	if !registry.Pins(record, caller.Key) {
+		return deny("the cluster has not admitted this machine as %s", caller.Name)
+	}
+	return nil
+}

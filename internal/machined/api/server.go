@@ -1,0 +1,81 @@
+// Package api serves the machine API: who may call what, and the calls by which
+// people manage the node. The calls between nodes live with their subjects.
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/client"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
+)
+
+const (
+	// maxRequest holds three documents from the largest cluster file.
+	maxRequest = 16 << 20
+	// farewell is how long the last answers get to leave. Streams never end by themselves.
+	farewell = 200 * time.Millisecond
+)
+
+// Serve answers on the machine API's port until ctx ends.
+func Serve(ctx context.Context, machine *Machine, tunnel tunnelv1.TunnelServiceServer) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", client.Port))
+	if err != nil {
+		return err
+	}
+	server := newServer(machine, tunnel)
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(farewell, server.Stop)
+		server.GracefulStop()
+	})()
+	return server.Serve(listener)
+}
+
+func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Server {
+	g := guard{graph: machine.Graph, registry: machine.Cluster.Registry}
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(&tls.Config{
+			MinVersion: tls.VersionTLS13,
+			// The guard checks the client on every call, so that a key that is
+			// dropped loses its open connections too, and hears why.
+			ClientAuth:             tls.RequireAnyClientCert,
+			SessionTicketsDisabled: true,
+			GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(machine.Graph) },
+		})),
+		grpc.UnaryInterceptor(g.unary),
+		grpc.StreamInterceptor(g.stream),
+		grpc.MaxRecvMsgSize(maxRequest),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * client.KeepaliveInterval, Timeout: 2 * client.KeepaliveInterval}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveInterval / 2, PermitWithoutStream: true}),
+	)
+	machinev1.RegisterMachineServiceServer(server, machine)
+	clusterv1.RegisterClusterServiceServer(server, machine.Cluster)
+	tunnelv1.RegisterTunnelServiceServer(server, tunnel)
+	return server
+}
+
+func certificate(g *graph.Graph) (*tls.Certificate, error) {
+	// The code is read first: it goes only after the config has come.
+	code, blank := resources.ClaimCode.Get(g)
+	if cfg, ok := resources.Config.Get(g); ok {
+		return &tls.Certificate{Certificate: [][]byte{cfg.Secrets.APICertificate}, PrivateKey: cfg.Secrets.APIKey}, nil
+	}
+	if !blank {
+		return nil, errors.New("the node has not read its disk yet")
+	}
+	cert, err := identity.BlankCertificate(code)
+	return &cert, err
+}

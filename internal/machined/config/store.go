@@ -1,0 +1,170 @@
+// Package config owns the node's config and identity on the STATE partition.
+// It is the only way in for a config, whether from the API, the disk or a seed.
+package config
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/keelson-os/keelson/internal/atomicfile"
+	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
+)
+
+// ErrStorage marks a config that was fine, but could not be stored.
+var ErrStorage = errors.New("the config could not be stored")
+
+// Seeds returns a file that the host handed to the node, or nil.
+type Seeds func(name string) ([]byte, error)
+
+// Store holds the node's config.
+type Store struct {
+	seeds Seeds
+
+	mu      sync.Mutex
+	dir     string // empty until the stored config was read
+	current *document.Config
+	// unusable is why a stored or seeded config was not taken.
+	unusable error
+	wake     func()
+	// published is closed once the graph has current.
+	published chan struct{}
+}
+
+// NewStore returns a store that opens once STATE is mounted.
+func NewStore(seeds Seeds) *Store { return &Store{seeds: seeds} }
+
+// Controllers returns the controllers that publish the identity and the config.
+func (s *Store) Controllers() []graph.Controller {
+	return []graph.Controller{{
+		Name:      "config",
+		Inputs:    graph.Kinds{resources.Volume, resources.Modules},
+		Outputs:   graph.Kinds{resources.Config, resources.Settings, resources.Identity, resources.ClaimCode},
+		Reconcile: s.reconcile,
+	}}
+}
+
+func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
+	if _, err := resources.Modules.Need(tx); err != nil {
+		return err
+	}
+	state, err := resources.Volume.NeedID(tx, layout.PartitionState)
+	if err != nil {
+		return err
+	}
+	self, err := loadIdentity(state.Path, s.seeds)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dir == "" {
+		if err := s.open(state.Path); err != nil {
+			return err
+		}
+		s.dir, s.wake = state.Path, tx.Wake
+	}
+	resources.Identity.Set(tx, self.Key)
+	if s.current == nil {
+		resources.ClaimCode.Set(tx, self.ClaimCode)
+		if s.unusable != nil {
+			return wait.For("a config from osctl apply-config, as %v", s.unusable)
+		}
+		return wait.For("a config")
+	}
+	resources.Config.Set(tx, s.current)
+	resources.Settings.Set(tx, s.current.Settings)
+	resources.ClaimCode.Delete(tx)
+	if s.published != nil {
+		close(s.published)
+		s.published = nil
+	}
+	return nil
+}
+
+func bundlePath(dir string) string { return filepath.Join(dir, "config.json") }
+
+// open leaves the node blank if it cannot believe the stored config, so that
+// whoever has the claim code can mend it.
+func (s *Store) open(dir string) error {
+	data, err := os.ReadFile(bundlePath(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.openSeed(dir)
+	} else if err != nil {
+		return err
+	}
+	bundle, err := document.ParseBundle(data)
+	if err == nil {
+		s.current, err = document.Open(bundle)
+	}
+	if err != nil {
+		s.unusable = fmt.Errorf("the stored one was refused: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) openSeed(dir string) error {
+	data, err := s.seeds(layout.SeedBundle)
+	if err != nil || len(data) == 0 {
+		return err
+	}
+	var next *document.Config
+	bundle, err := document.ParseBundle(data)
+	if err == nil {
+		next, _, err = document.Accept(nil, bundle)
+	}
+	if err != nil {
+		s.unusable = fmt.Errorf("the seeded one was refused: %w", err)
+		return nil
+	}
+	return s.save(dir, next)
+}
+
+func (s *Store) save(dir string, next *document.Config) error {
+	data, err := json.Marshal(next.Bundle)
+	if err == nil {
+		err = atomicfile.Write(bundlePath(dir), data, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrStorage, err)
+	}
+	s.current = next
+	slog.Info("stored a config", "generation", next.Settings.Generation)
+	return nil
+}
+
+// Apply checks an update and, unless dryRun is set, stores it. It returns once
+// the graph has the result. A refused update changes nothing.
+func (s *Store) Apply(ctx context.Context, update document.Bundle, dryRun bool) (next *document.Config, changed bool, err error) {
+	s.mu.Lock()
+	if s.dir == "" {
+		s.mu.Unlock()
+		return nil, false, fmt.Errorf("%w: the STATE partition is not mounted", ErrStorage)
+	}
+	next, changed, err = document.Accept(s.current, update)
+	if err == nil && changed && !dryRun {
+		if err = s.save(s.dir, next); err == nil && s.published == nil {
+			s.published = make(chan struct{})
+			s.wake()
+		}
+	}
+	published := s.published
+	s.mu.Unlock()
+	if published != nil {
+		select {
+		case <-published:
+		case <-ctx.Done():
+		}
+	}
+	return next, changed, err
+}
