@@ -180,7 +180,7 @@ func otherPlatform(name string) error {
 
 func unpack(ctx context.Context, c *client.Client, image images.Image) error {
 	store, native := c.ContentStore(), platforms.Default()
-	if _, err := images.Manifest(ctx, store, image.Target, native); errdefs.IsNotFound(err) && strings.Contains(err.Error(), "platform") {
+	if built, err := images.Platforms(ctx, store, image.Target); err == nil && !slices.ContainsFunc(built, native.Match) {
 		return otherPlatform(image.Name)
 	}
 	available, _, _, missing, err := images.Check(ctx, store, image.Target, native)

@@ -116,7 +116,7 @@ func (d drainer) empty(ctx context.Context) error {
 		if leaving {
 			moved = time.Now()
 		}
-		if time.Since(moved) > d.patience || time.Now().After(giveUp) {
+		if !leaving && time.Since(moved) > d.patience || time.Now().After(giveUp) {
 			return stuck(left, obstacle)
 		}
 		select {
