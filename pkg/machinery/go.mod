@@ -3,9 +3,7 @@ module github.com/keelson-os/keelson/pkg/machinery
 go 1.26.8
 
 require (
-	filippo.io/age v1.3.2
 	github.com/agnivade/levenshtein v1.2.2
-	github.com/cosi-project/runtime v1.16.2
 	github.com/google/go-cmp v0.7.0
 	github.com/secure-systems-lab/go-securesystemslib v0.10.0
 	go.yaml.in/yaml/v3 v3.0.5
@@ -17,12 +15,7 @@ require (
 )
 
 require (
-	filippo.io/edwards25519 v1.2.0 // indirect
-	filippo.io/hpke v0.4.0 // indirect
-	github.com/siderolabs/gen v0.8.6 // indirect
-	github.com/siderolabs/go-pointer v1.0.1 // indirect
-	go.yaml.in/yaml/v4 v4.0.0-rc.4 // indirect
-	golang.org/x/net v0.60.0 // indirect
-	golang.org/x/sys v0.49.0 // indirect
-	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
+	golang.org/x/net v0.62.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260928230214-8a89bd6388cc // indirect
 )

@@ -98,10 +98,14 @@ func Message(err error) string {
 	return err.Error()
 }
 
-// gRPC makes errors of its own with the codes that nodes use, so only their words tell them apart.
-var transportWords = []string{
-	"connection error", "transport", "error reading from server", "keepalive ping", "closing", "draining", "goaway", "RST_STREAM",
-	"context deadline exceeded", "context canceled", "waiting for new LB policy", "waiting for connections", "grpc: ",
+// gRPC makes errors of its own with the codes that nodes use, so only their words
+// tell them apart. Only the opening counts: a node may well speak of draining or
+// of a deadline.
+var transportOpenings = []string{
+	"connection error: ", "transport: ", "transport is closing", "closing transport", "error reading from server", "keepalive ping",
+	"the connection is draining", "the connection is closing", "the stream is rejected", "stream terminated by RST_STREAM", "received prior goaway",
+	"context deadline exceeded", "context canceled", "received context error", "latest balancer error", "last connection error", "grpc: ",
+	"write tcp ", "read tcp ", "write unix ", "read unix ", "io: read/write on closed pipe",
 }
 
 func statusMessage(s *status.Status) string {
@@ -109,8 +113,8 @@ func statusMessage(s *status.Status) string {
 	if s.Code() == codes.Unimplemented && strings.HasPrefix(text, "unknown ") {
 		return "the node's release does not have this command; upgrade the node, or use an osctl of its release"
 	}
-	for _, words := range transportWords {
-		if text == "" || text == io.EOF.Error() || strings.Contains(text, words) {
+	for _, words := range transportOpenings {
+		if text == "" || text == io.EOF.Error() || strings.HasPrefix(text, words) {
 			return transportMessage(s.Code(), text)
 		}
 	}

@@ -80,6 +80,13 @@ func (r *report) checkRoleMix(c *Cluster, names []string) {
 	}
 }
 
+// ValidateEndpoint checks a cluster's endpoint, which may be empty. Its error is Faults, without positions.
+func ValidateEndpoint(endpoint string) error {
+	var r report
+	r.checkEndpoint(endpoint)
+	return r.err()
+}
+
 func (r *report) checkEndpoint(endpoint string) {
 	if endpoint == "" {
 		return

@@ -150,8 +150,8 @@ func (r *report) unknownField(parent *yaml.Node, e entry, p path, names []string
 	switch before, _, joined := strings.Cut(e.name(), ":"); {
 	case joined && slices.Contains(names, before):
 		meant, advice = before, "put a space after the colon"
-	case strings.HasPrefix(e.name(), "\u00a0"):
-		advice = "the line is indented with no-break spaces; use plain spaces"
+	case strings.Contains(e.name(), "\u00a0"):
+		advice = noBreakAdvice
 	case len(p) == 0 && slices.Contains(fieldNames(reflect.TypeFor[Node]()), e.name()):
 		meant, advice = "", "it is a node's setting, so indent it under a node or under defaults"
 	}

@@ -150,7 +150,7 @@ func unlessWorse(before, after []byte) ([]byte, error) {
 func (s *source) set(p path, value *yaml.Node) ([]byte, error) {
 	root := with(s.root, p, value)
 	text := newPage(s.text).set(s.root, p, value)
-	if !readsAs(text, root) {
+	if !readsAs(text, root) || (s.isJSON() && !json.Valid([]byte(text))) {
 		var err error
 		if text, err = s.rewrite(root); err != nil {
 			return nil, err
@@ -201,6 +201,7 @@ func without(n *yaml.Node, name string) *yaml.Node {
 	old, _ := lookup(n, name)
 	if i := slices.Index(n.Content, old.key); i >= 0 {
 		n.Content = slices.Delete(n.Content, i, i+2)
+		keepComments(n, old.key, i)
 	}
 	if _, merged := lookup(n, name); merged {
 		// Only spelling out the rest of what "<<" brings in can drop one key of it.
@@ -214,6 +215,27 @@ func without(n *yaml.Node, name string) *yaml.Node {
 	}
 	return n
 }
+
+// keepComments hands the comments around a removed key, which stood at index i, to a neighbour.
+func keepComments(n, removed *yaml.Node, i int) {
+	join := func(comments ...string) string {
+		return strings.Join(slices.DeleteFunc(comments, func(comment string) bool { return comment == "" }), "\n")
+	}
+	switch {
+	case i < len(n.Content):
+		next := *n.Content[i]
+		next.HeadComment = join(removed.HeadComment, removed.FootComment, next.HeadComment)
+		n.Content[i] = &next
+	case i > 0:
+		previous := *n.Content[i-2]
+		previous.FootComment = join(previous.FootComment, removed.HeadComment, removed.FootComment)
+		n.Content[i-2] = &previous
+	default:
+		n.FootComment = join(removed.HeadComment, removed.FootComment, n.FootComment)
+	}
+}
+
+func (s *source) isJSON() bool { return json.Valid([]byte(s.text)) }
 
 func readsAs(text string, root *yaml.Node) bool {
 	src, err := read("", []byte(text))
@@ -240,7 +262,7 @@ func sameMeaning(a, b *yaml.Node) bool {
 
 // rewrite writes a whole tree in the file's language and with its line endings.
 func (s *source) rewrite(root *yaml.Node) (text string, err error) {
-	if json.Valid([]byte(s.text)) {
+	if s.isJSON() {
 		var compact strings.Builder
 		var indented bytes.Buffer
 		writeJSON(&compact, root)

@@ -11,7 +11,21 @@ import (
 var (
 	jsonNumber  = regexp.MustCompile(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$`)
 	leadingZero = regexp.MustCompile(`^[-+]?0[0-9]`)
+	jsonString  = regexp.MustCompile(`"([^"\\]|\\.)*"`)
 )
+
+// plainSlashes undoes JSON's escape for "/", which the YAML library lacks.
+// Spaces after each string keep the columns as they were.
+func plainSlashes(text string) string {
+	if !strings.Contains(text, `\/`) || !json.Valid([]byte(text)) {
+		return text
+	}
+	unescape := strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
+	return jsonString.ReplaceAllStringFunc(text, func(old string) string {
+		plain := unescape.Replace(old)
+		return plain + strings.Repeat(" ", len(old)-len(plain))
+	})
+}
 
 // toJSON converts settings that another program defines. Keys come out sorted,
 // so that reordering the file makes no new generation.

@@ -17,7 +17,7 @@ func Merge(defaults, own Node) Node {
 
 func overlay(base, over reflect.Value) {
 	switch {
-	case over.IsZero():
+	case over.IsZero() || (over.Kind() == reflect.Map && over.Len() == 0):
 	case over.Type() == rawJSON:
 		base.SetBytes(mergeJSON(base.Bytes(), over.Bytes()))
 	case over.Kind() == reflect.Slice:

@@ -46,7 +46,7 @@ func read(file string, data []byte) (*source, error) {
 		fault.File = file
 		return nil, Faults{fault}
 	}
-	documents, err := parseYAML(text)
+	documents, err := parseYAML(plainSlashes(text))
 	if err != nil {
 		fault := syntaxFault(text, err)
 		fault.File = file

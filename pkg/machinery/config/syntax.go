@@ -29,6 +29,8 @@ var syntaxAdvice = []struct{ problem, message string }{
 	{"incompatible YAML", `this "%YAML" line names a version that is not supported; remove the line`},
 }
 
+const noBreakAdvice = "this line has no-break spaces, as in text copied from a web page; use plain spaces"
+
 var (
 	libraryLine    = regexp.MustCompile(`line (\d+):`)
 	conflictMarker = regexp.MustCompile(`(?m)^<{7}( |\r?$)`)
@@ -38,7 +40,8 @@ func syntaxFault(text string, err error) Fault {
 	if at := conflictMarker.FindStringIndex(text); at != nil {
 		return Fault{Line: strings.Count(text[:at[0]], "\n") + 1, Column: 1, Message: "a merge conflict starts here; resolve it and remove its markers"}
 	}
-	number, line := faultyLine(text, err)
+	number := faultyLine(text, err)
+	line := lineOf(text, number)
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
 	fault := Fault{Line: number, Column: len(indent) + 1, Message: "this line is not valid YAML; check its indentation, quotes and brackets"}
 	for _, advice := range syntaxAdvice {
@@ -52,15 +55,41 @@ func syntaxFault(text string, err error) Fault {
 	if tab := strings.IndexByte(indent, '\t'); tab >= 0 && blamesTab {
 		fault.Column, fault.Message = tab+1, "this line is indented with a tab, which YAML does not allow; use spaces"
 	}
-	if strings.HasPrefix(line[len(indent):], "\u00a0") {
-		fault.Message = "this line is indented with no-break spaces, as in text copied from a web page; use plain spaces"
+	// The library stumbles over these on their own line, or on the next.
+	for _, near := range []int{number, number - 1} {
+		if message := foreignSyntax(lineOf(text, near)); message != "" {
+			return Fault{Line: near, Column: 1, Message: message}
+		}
 	}
 	return fault
 }
 
+// foreignSyntax names what came along when a line was copied from elsewhere.
+func foreignSyntax(line string) string {
+	content, _, _ := strings.Cut(strings.TrimLeft(line, " \t"), "#")
+	switch {
+	case strings.Contains(content, "\u00a0"):
+		return noBreakAdvice
+	case strings.HasPrefix(content, "```"):
+		return "this is a Markdown fence; remove it and the closing one"
+	case strings.HasPrefix(content, "//") || strings.HasPrefix(content, "/*"):
+		return `comments start with "#"; change or remove this one`
+	}
+	return ""
+}
+
+func lineOf(text string, number int) string {
+	for line := range strings.Lines(text) {
+		if number--; number == 0 {
+			return line
+		}
+	}
+	return ""
+}
+
 // faultyLine finds the first line by which the text fails as the whole does.
 // The library names the line where the enclosing block starts, or none.
-func faultyLine(text string, err error) (int, string) {
+func faultyLine(text string, err error) int {
 	// The search parses the text about once for each doubling of its lines.
 	const searchLimit = 256 << 10
 	var ends []int
@@ -80,8 +109,5 @@ func faultyLine(text string, err error) (int, string) {
 			index = max(min(number, len(ends))-1, 0)
 		}
 	}
-	if index == 0 {
-		return 1, text[:ends[0]]
-	}
-	return index + 1, text[ends[index-1]:ends[index]]
+	return index + 1
 }

@@ -25,7 +25,7 @@ func Accept(current *Config, update Bundle) (next *Config, changed bool, err err
 	if current != nil && samePayloads(current.Bundle, next.Bundle) {
 		return current, false, nil
 	}
-	if err := next.validate(); err != nil {
+	if err := next.validate(current); err != nil {
 		return nil, false, err
 	}
 	return next, true, nil

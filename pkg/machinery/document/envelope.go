@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/secure-systems-lab/go-securesystemslib/dsse"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -83,7 +85,9 @@ func Digest(secrets Secrets) []byte {
 // ParseBundle reads a bundle's JSON, and verifies nothing.
 func ParseBundle(data []byte) (Bundle, error) {
 	var bundle Bundle
-	if json.Unmarshal(data, &bundle) != nil || bundle.Version == 0 {
+	// PowerShell saves redirected output with a byte order mark, often as UTF-16.
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || json.Unmarshal(data, &bundle) != nil || bundle.Version == 0 {
 		return Bundle{}, refuse(ErrMalformed, "this is not a whole config bundle; make one with: osctl render NODE --format bundle")
 	}
 	if bundle.Version != FormatVersion {

@@ -62,12 +62,17 @@ func (c *Config) lacks() string {
 	switch {
 	case err != nil || subject.Node != c.Settings.Node:
 		return "an API certificate for its name from a key in trust.machineCAs"
-	case len(c.Secrets.APIKey) != ed25519.PrivateKeySize || !subject.Key.Equal(ed25519.NewKeyFromSeed(c.Secrets.APIKey.Seed()).Public()):
+	case !isPair(c.Secrets.APIKey, subject.Key):
 		return "the key of its API certificate"
 	case slices.ContainsFunc(roles.Sorted(), func(role config.Role) bool { return !subject.Roles.Has(role) }):
 		return "an API certificate that names every role"
 	}
 	return ""
+}
+
+// isPair checks both halves of private: TLS signs with the two together.
+func isPair(private ed25519.PrivateKey, public ed25519.PublicKey) bool {
+	return len(private) == ed25519.PrivateKeySize && private.Equal(ed25519.NewKeyFromSeed(private.Seed())) && public.Equal(private.Public())
 }
 
 const encryptionKeySize = 32

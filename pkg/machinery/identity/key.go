@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/hkdf"
 	"crypto/sha256"
@@ -38,7 +39,8 @@ func Fingerprint(key ed25519.PublicKey) string {
 
 // ParsePrivateKey reads an Ed25519 key in OpenSSH's or PKCS #8 PEM form.
 func ParsePrivateKey(data []byte) (ed25519.PrivateKey, error) {
-	parsed, err := ssh.ParseRawPrivateKey(data)
+	// Editors add a byte order mark, and pasting adds blank space.
+	parsed, err := ssh.ParseRawPrivateKey(bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))))
 	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 		return nil, errors.New(`the key has a passphrase, which is not supported; remove it from a copy with: ssh-keygen -p -N "" -f COPY`)
 	}
@@ -47,7 +49,8 @@ func ParsePrivateKey(data []byte) (ed25519.PrivateKey, error) {
 	}
 	switch key := parsed.(type) {
 	case *ed25519.PrivateKey:
-		return *key, nil
+		// The file's copy of the public half is not checked, and signing with a wrong one leaks the key.
+		return ed25519.NewKeyFromSeed(key.Seed()), nil
 	case ed25519.PrivateKey:
 		return key, nil
 	}
