@@ -1,0 +1,4 @@
+// Package modules does the part of udev's work that a node needs: it loads the
+// driver of every device, at boot and on hotplug, and the modules that
+// Kubernetes needs before anything would make the kernel ask for them.
+package modules
