@@ -1,0 +1,70 @@
+# Linters, tests and generated code.
+
+MACHINERY := pkg/machinery
+SUITES := ./test/boot ./test/cluster ./test/long
+
+# These two import all of Kubernetes. An analyser that needs facts about a
+# package's imports would work through every one of them, so they get only the
+# linters that need none.
+HEAVY := ./cmd/kube ./internal/cluster/upstream
+FACTLESS := errcheck,gocyclo,godox,ineffassign,misspell,revive
+
+# $(call packages_except,./a ./b) is every other package of the root module.
+packages_except = $$(go list -find -f '{{.Dir}}' ./... | sed 's|^$(CURDIR)|.|' | grep -vxF $(addprefix -e ,$(1)))
+
+# Nodes in namespaces need root. Only the compiled test gets it.
+AS_ROOT = $(if $(filter-out 0,$(shell id -u)),-exec 'sudo env "PATH=$(PATH):/usr/sbin" "GOFLAGS=$(GOFLAGS)" "KEELSON_KEEP=$(KEELSON_KEEP)"')
+
+GO_TEST := go test -vet=off -count=1
+LINT := nice $(TOOLS)/golangci-lint run --config $(CURDIR)/.golangci.yml
+
+.PHONY: test test-unit test-cluster test-boot test-long
+# An emulated node uses one core, so the checks that need no cluster run beside it.
+test: ## Install what is missing, build, lint, and run all but the long tests
+	@hack/install-packages.sh build run test
+	@$(MAKE) build
+	@status=0; \
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --assume-old=build test-boot lint test-unit reproducible || status=1; \
+	$(MAKE) --assume-old=root test-cluster || status=1; \
+	exit $$status
+
+test-unit: ## Unit tests of both modules. RUN=regexp selects, here and below
+	@status=0; \
+	$(GO_TEST) -run '$(value RUN)' $(call packages_except,$(SUITES)) || status=1; \
+	(cd $(MACHINERY) && $(GO_TEST) -run '$(value RUN)' ./...) || status=1; \
+	exit $$status
+
+test-cluster: root ## Clusters in namespaces. Needs root, or uses sudo
+	@$(GO_TEST) -v -timeout 30m -run '$(value RUN)' $(AS_ROOT) ./test/cluster
+
+test-boot: build ## The real image in QEMU
+	@$(GO_TEST) -v -timeout 45m -run '$(value RUN)' ./test/boot
+
+test-long: ## The slow suite. Needs root, or uses sudo
+	@hack/install-packages.sh build run test
+	@$(MAKE) build
+	@$(GO_TEST) -v -timeout 4h -run '$(value RUN)' $(AS_ROOT) ./test/long
+
+.PHONY: lint generate
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck and buf
+	@hack/install-packages.sh test
+	@status=0; \
+	shellcheck hack/*.sh .ci/run || status=1; \
+	(cd $(MACHINERY) && $(TOOLS)/buf lint) || status=1; \
+	(cd $(MACHINERY) && nice go vet ./...) || status=1; \
+	(cd $(MACHINERY) && $(LINT) ./...) || status=1; \
+	nice go vet $(call packages_except,$(HEAVY)) || status=1; \
+	$(LINT) $(call packages_except,$(HEAVY)) || status=1; \
+	$(LINT) --enable-only $(FACTLESS) $(HEAVY) || status=1; \
+	exit $$status
+
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Generate the Go code of the APIs
+	@cd $(MACHINERY) && PATH=$(TOOLS):$$PATH buf generate
+
+$(TOOLS)/buf $(TOOLS)/golangci-lint $(TOOLS)/protoc-gen-go-grpc &: hack/tools/go.mod
+	@echo "Compiling the tools of hack/tools"
+	@nice go build -C hack/tools -ldflags '-s -w' -o $(TOOLS)/ tool
+
+# This generator has to match the library that its code is compiled against.
+$(TOOLS)/protoc-gen-go: $(MACHINERY)/go.mod
+	@go build -C $(MACHINERY) -o $@ google.golang.org/protobuf/cmd/protoc-gen-go

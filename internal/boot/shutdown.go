@@ -77,7 +77,7 @@ func unmountAll(console io.Writer) {
 func unmountOrder(table string) []string {
 	var targets []string
 	for line := range strings.Lines(table) {
-		fields := strings.Fields(line)
+		fields := strings.Split(line, " ")
 		if len(fields) < 2 || fields[1] == "/" {
 			continue
 		}

@@ -1,0 +1,2 @@
+// Package deptest holds the rules for which package may import which, as tests.
+package deptest
