@@ -79,8 +79,9 @@ func (n *node) turn() turn {
 	pending := !n.update.empty()
 	return turn{
 		name: n.name, server: n.roles().Server(), etcd: n.roles().Has(config.RoleEtcd),
-		ready: n.ready(), pending: pending, newServers: n.update.newServers, disturbed: n.disturbed,
-		lagging: n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),
+		ready: n.ready(), pending: pending, disturbed: n.disturbed,
+		connects: n.update.newServers || !n.update.edited,
+		lagging:  n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),
 	}
 }
 

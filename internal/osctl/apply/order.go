@@ -8,8 +8,9 @@ type turn struct {
 	ready bool
 	// pending is set if the node answers and has an update coming.
 	pending bool
-	// newServers is set if that update changes its list of servers.
-	newServers bool
+	// connects is set if the update may be what lets nodes find or admit each
+	// other, so that holding it back could keep the awaited server from being ready.
+	connects bool
 	// disturbed is set from when this run gives a ready node an update, until
 	// the node is ready again.
 	disturbed bool
@@ -21,20 +22,21 @@ type turn struct {
 // due returns the nodes that get their update now, and the server that the
 // others wait for, if any do.
 //
-// Only a server that is ready has something to lose, so only those take turns.
-// All other nodes go at once, which is what mends a cluster where nobody can be
-// ready until everybody has the new list of servers.
+// Servers that are ready take turns. Other nodes have nothing to lose and go at
+// once, which is what mends a cluster where nobody can be ready until everybody
+// has the new list of servers.
 func due(nodes []turn) (now []string, awaited string) {
 	disturbed, lagging := obstacles(nodes)
+	// A server may be unready only because this run has disturbed another.
+	calm := disturbed == ""
 	for _, node := range nodes {
 		switch {
 		case !node.pending:
-		case !node.server || !node.ready:
+		case !node.server, !node.ready && (calm || node.connects):
 			now = append(now, node.name)
 		case disturbed != "":
 			awaited = disturbed
-		case lagging != "" && !node.newServers:
-			// With a new list it goes ahead, as that may be what the other one lacks.
+		case lagging != "" && !node.connects:
 			awaited = lagging
 		default:
 			now, disturbed = append(now, node.name), node.name

@@ -18,6 +18,8 @@ const (
 	firstGrace = 4 * time.Second
 	// lostGrace is how long a node that did answer has to come back.
 	lostGrace = time.Minute
+	// maxAttempts ends a call that itself makes machined crash.
+	maxAttempts = 4
 )
 
 // Lost reports whether a call ended with its connection, and not with an answer.
@@ -67,14 +69,14 @@ func (r *Router) dialFor(ctx context.Context, node string, grace time.Duration) 
 // Call connects to a node and runs call, again if the connection is lost
 // meanwhile. So call must be safe to repeat.
 func (r *Router) Call(ctx context.Context, node string, call func(*client.Client) error) error {
-	for grace := firstGrace; ; grace = lostGrace {
+	for grace, attempt := firstGrace, 1; ; grace, attempt = lostGrace, attempt+1 {
 		c, err := r.dialFor(ctx, node, grace)
 		if err != nil {
 			return err
 		}
 		err = call(c)
 		Close(c)
-		if !Lost(err) || !Sleep(ctx, Poll) {
+		if !Lost(err) || attempt == maxAttempts || !Sleep(ctx, Poll) {
 			return err
 		}
 	}
