@@ -130,7 +130,15 @@ type StatusResponse struct {
 	// Faults that only another config can mend, such as an unknown sysctl.
 	ConfigErrors []string `protobuf:"bytes,12,rep,name=config_errors,json=configErrors,proto3" json:"config_errors,omitempty"`
 	// Changes whenever machined starts.
-	InstanceId    string `protobuf:"bytes,13,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	InstanceId string `protobuf:"bytes,13,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	// The dm-verity root hash of the running image, in hex. Empty in namespaces.
+	RootHash string `protobuf:"bytes,14,opt,name=root_hash,json=rootHash,proto3" json:"root_hash,omitempty"`
+	// The running image has yet to prove itself. The node is not ready until it has.
+	OnTrial bool `protobuf:"varint,15,opt,name=on_trial,json=onTrial,proto3" json:"on_trial,omitempty"`
+	// A sentence on the last image that failed, until another has passed its trial.
+	UpgradeFailure string `protobuf:"bytes,16,opt,name=upgrade_failure,json=upgradeFailure,proto3" json:"upgrade_failure,omitempty"`
+	// Sentences on what people should know, and what does not keep the node from being ready.
+	Notices       []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +262,34 @@ func (x *StatusResponse) GetInstanceId() string {
 		return x.InstanceId
 	}
 	return ""
+}
+
+func (x *StatusResponse) GetRootHash() string {
+	if x != nil {
+		return x.RootHash
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetOnTrial() bool {
+	if x != nil {
+		return x.OnTrial
+	}
+	return false
+}
+
+func (x *StatusResponse) GetUpgradeFailure() string {
+	if x != nil {
+		return x.UpgradeFailure
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
 }
 
 // Wait is one blocked controller.
@@ -699,7 +735,9 @@ type LogsRequest struct {
 	Service string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
 	Follow  bool                   `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
 	// If not zero, start this many lines before the end.
-	Tail          uint32 `protobuf:"varint,3,opt,name=tail,proto3" json:"tail,omitempty"`
+	Tail uint32 `protobuf:"varint,3,opt,name=tail,proto3" json:"tail,omitempty"`
+	// -1 reads what was kept of the last boot that failed, which includes "init".
+	Boot          int32 `protobuf:"varint,4,opt,name=boot,proto3" json:"boot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -751,6 +789,13 @@ func (x *LogsRequest) GetFollow() bool {
 func (x *LogsRequest) GetTail() uint32 {
 	if x != nil {
 		return x.Tail
+	}
+	return 0
+}
+
+func (x *LogsRequest) GetBoot() int32 {
+	if x != nil {
+		return x.Boot
 	}
 	return 0
 }
@@ -1610,7 +1655,7 @@ var File_keelson_machine_v1_machine_proto protoreflect.FileDescriptor
 const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\n" +
 	" keelson/machine/v1/machine.proto\x12\x12keelson.machine.v1\"\x0f\n" +
-	"\rStatusRequest\"\xc6\x03\n" +
+	"\rStatusRequest\"\xc1\x04\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\tR\taddresses\x12\x14\n" +
@@ -1630,7 +1675,11 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\x14admission_generation\x18\v \x01(\x04R\x13admissionGeneration\x12#\n" +
 	"\rconfig_errors\x18\f \x03(\tR\fconfigErrors\x12\x1f\n" +
 	"\vinstance_id\x18\r \x01(\tR\n" +
-	"instanceId\">\n" +
+	"instanceId\x12\x1b\n" +
+	"\troot_hash\x18\x0e \x01(\tR\brootHash\x12\x19\n" +
+	"\bon_trial\x18\x0f \x01(\bR\aonTrial\x12'\n" +
+	"\x0fupgrade_failure\x18\x10 \x01(\tR\x0eupgradeFailure\x12\x18\n" +
+	"\anotices\x18\x11 \x03(\tR\anotices\">\n" +
 	"\x04Wait\x12\x1e\n" +
 	"\n" +
 	"controller\x18\x01 \x01(\tR\n" +
@@ -1664,11 +1713,12 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x12\n" +
 	"\x04spec\x18\x05 \x01(\fR\x04spec\x12\x1c\n" +
 	"\tsensitive\x18\x06 \x01(\bR\tsensitive\x12\x18\n" +
-	"\adeleted\x18\a \x01(\bR\adeleted\"S\n" +
+	"\adeleted\x18\a \x01(\bR\adeleted\"g\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x12\n" +
-	"\x04tail\x18\x03 \x01(\rR\x04tail\"\"\n" +
+	"\x04tail\x18\x03 \x01(\rR\x04tail\x12\x12\n" +
+	"\x04boot\x18\x04 \x01(\x05R\x04boot\"\"\n" +
 	"\fLogsResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"G\n" +
 	"\x15RestartServiceRequest\x12\x18\n" +
