@@ -23,6 +23,7 @@ LINT := nice $(TOOLS)/golangci-lint run --config $(CURDIR)/.golangci.yml
 test: ## Install what is missing, build, lint, and run all but the long tests
 	@hack/install-packages.sh build run test
 	@$(MAKE) build
+	@echo "Booting the image, linting and running the unit tests. Each prints when it ends."
 	@status=0; \
 	$(MAKE) --jobs=2 --keep-going --output-sync=target --assume-old=build test-boot lint test-unit reproducible || status=1; \
 	$(MAKE) --assume-old=root test-cluster || status=1; \

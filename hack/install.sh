@@ -8,7 +8,7 @@ prefix=${2:?usage: hack/install.sh OUT PREFIX}
 share=$prefix/share/keelson
 
 if ! mkdir -p "$prefix/bin" "$share" || [[ ! -w $prefix/bin || ! -w $share ]]; then
-	echo "Cannot write to $prefix. Choose another place: make install PREFIX=~/.local" >&2
+	echo "Cannot write to $prefix. Choose another place: make install PREFIX=\$HOME/.local" >&2
 	exit 1
 fi
 if [[ $out/share/keelson -ef $share ]]; then

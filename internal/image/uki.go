@@ -58,7 +58,8 @@ func (b Build) writeUKI(dir string, packages debian, k kernel, root boot.Root) (
 	if err != nil {
 		return "", err
 	}
-	objcopy := []string{"objcopy"}
+	// objcopy ignores SOURCE_DATE_EPOCH here, and would put the time in the header.
+	objcopy := []string{"objcopy", "--preserve-dates"}
 	for _, section := range []struct {
 		name string
 		data []byte
