@@ -106,8 +106,8 @@ func (t *Tunnel) view() (view, <-chan struct{}) {
 	t.mu.Lock()
 	changed, pods := t.changed, t.pods
 	v := view{tunnels: map[string]bool{}}
-	for name := range t.sessions {
-		v.tunnels[name] = true
+	for name, session := range t.sessions {
+		v.tunnels[name] = !session.IsClosed()
 	}
 	t.mu.Unlock()
 
