@@ -46,7 +46,7 @@ func plan(disk, free uint64, have []string) []newPartition {
 	etcd := min(max(disk/5/mib*mib, minEtcdSize), maxEtcdSize)
 	// DATA can grow only as the last partition, so none is made before all that precede it.
 	if take(layout.PartitionMeta, metaSize, 0) && take(layout.PartitionState, stateSize, 0) && take(layout.PartitionEtcd, etcd, forData) {
-		take(layout.PartitionData, free, 0)
+		take(layout.PartitionData, max(free, minDataSize), 0)
 	}
 	return add
 }
