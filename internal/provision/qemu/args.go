@@ -35,6 +35,8 @@ func (p *provider) args(m provision.Machine) ([]string, error) {
 		"-netdev", "socket,id=net,fd=3",
 		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + m.MAC().String(),
 		"-device", "virtio-rng-pci",
+		// When init stops feeding it, the machine is reset, inside the same QEMU.
+		"-device", "i6300esb", "-action", "watchdog=reset",
 		"-chardev", "file,id=console,append=on,path=" + filepath.Base(p.dir.Console(m.Name)), "-serial", "chardev:console",
 		"-chardev", "socket,id=qmp,fd=4,server=on,wait=off", "-mon", "chardev=qmp,mode=control",
 	}
