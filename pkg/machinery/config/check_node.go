@@ -68,6 +68,7 @@ func (r *report) checkSettings(p path, n Node) {
 	checkEach(p.to("taints"), n.Taints, r.checkTaint)
 	checkEach(p.to("sysctls"), n.Sysctls, r.checkSysctl)
 	r.checkNameservers(p.to("nameservers"), n.Nameservers)
+	r.checkUpgrade(p.to("upgrade"), n.Upgrade)
 	checkEach(p.to("kubelet", "args"), n.Kubelet.Args, r.checkFlag)
 	checkEach(p.to("apiServer", "args"), n.APIServer.Args, r.checkFlag)
 	checkEach(p.to("controllerManager", "args"), n.ControllerManager.Args, r.checkFlag)

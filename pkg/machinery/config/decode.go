@@ -17,6 +17,7 @@ var textForms = map[reflect.Type]string{
 	reflect.TypeFor[CIDRs]():        "a range such as 10.42.0.0/16, or an IPv4 and an IPv6 range joined by a comma",
 	reflect.TypeFor[netip.Prefix](): "a range such as 192.0.2.0/24",
 	reflect.TypeFor[netip.Addr]():   "an IP address",
+	reflect.TypeFor[Duration]():     "a length of time such as 90s or 10m",
 }
 
 var rawJSON = reflect.TypeFor[json.RawMessage]()
@@ -24,7 +25,6 @@ var rawJSON = reflect.TypeFor[json.RawMessage]()
 // unreleased names the fields that the format reserves. Ignoring one would leave
 // a node unlike its file.
 var unreleased = map[reflect.Type][]string{
-	reflect.TypeFor[Cluster](): {"image"},
 	reflect.TypeFor[Network](): {"vip"},
 	reflect.TypeFor[Node]():    {"install", "links"},
 }

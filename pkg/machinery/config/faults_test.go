@@ -60,7 +60,10 @@ func TestEachFaultIsReportedOnceWhereItStands(t *testing.T) {
 		{"octal", oneNode + "    kubelet: {config: {maxPods: 010}}\n", "5:33 ambiguous"},
 		{"two documents", named + "---\n" + named, "2:1 second YAML document"},
 
-		{"image", named + "image: x\n", "2:1 not in this release"},
+		{"image", named + "image: \"a\\nb\"\n", "2:8 on one line"},
+		{"short trial", oneNode + "    upgrade: {trialTimeout: 5s}\n", "5:29 at least 30s"},
+		{"no trial", oneNode + "    upgrade: {trialTimeout: 0s}\n", "5:29 a length of time"},
+		{"trial without a unit", oneNode + "    upgrade: {trialTimeout: 600}\n", "5:29 a length of time"},
 		{"vip", named + "network: {vip: 192.0.2.1}\n", "2:11 not in this release"},
 		{"install", oneNode + "    install: {}\n", "5:5 not in this release"},
 		{"links", oneNode + "    links: {}\n", "5:5 not in this release"},

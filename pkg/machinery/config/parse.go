@@ -61,6 +61,7 @@ func Parse(filename string, data []byte) (*Cluster, error) {
 	r.decode(entry{key: src.root, value: src.root}, nil, reflect.ValueOf(c).Elem())
 	if !r.overflow {
 		r.checkCluster(c)
+		r.checkImage(c.Image)
 	}
 	if defaults, err := json.Marshal(c.Defaults); err == nil && len(defaults)*len(c.Nodes) > maxMerged {
 		r.key(path{"defaults"}, "the defaults, repeated for %d nodes, take more than %d MiB; shorten them", len(c.Nodes), maxMerged>>20)

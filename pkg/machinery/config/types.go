@@ -17,6 +17,9 @@ type Cluster struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Name       string `json:"name"`
+	// Image is the file or registry reference of the image that the nodes should
+	// run. Only osctl reads it. A relative path starts at the cluster file.
+	Image string `json:"image,omitempty"`
 	// Endpoint is the host, with an optional port, that Kubernetes clients dial.
 	Endpoint string  `json:"endpoint,omitempty"`
 	Network  Network `json:"network"`
@@ -118,6 +121,8 @@ type Node struct {
 	ControllerManager Component `json:"controllerManager,omitzero"`
 	Scheduler         Component `json:"scheduler,omitzero"`
 	Etcd              Component `json:"etcd,omitzero"`
+
+	Upgrade Upgrade `json:"upgrade,omitzero"`
 }
 
 // Component adjusts one upstream program.

@@ -280,7 +280,9 @@ type AdmitRequest struct {
 	// The caller's settings, as a DSSE JSON envelope.
 	Settings []byte `protobuf:"bytes,1,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The caller's IPs, the primary one first.
-	Addresses     []string `protobuf:"bytes,2,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Addresses []string `protobuf:"bytes,2,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// The version of the caller's image. Empty if it cannot change its image.
+	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +331,13 @@ func (x *AdmitRequest) GetAddresses() []string {
 	return nil
 }
 
+func (x *AdmitRequest) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 type AdmitResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
@@ -338,7 +347,9 @@ type AdmitResponse struct {
 	// The refusal is because the name was removed.
 	Removed bool `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
 	// The IDs of etcd's members, as a quorum has them.
-	EtcdMembers   []uint64 `protobuf:"varint,5,rep,packed,name=etcd_members,json=etcdMembers,proto3" json:"etcd_members,omitempty"`
+	EtcdMembers []uint64 `protobuf:"varint,5,rep,packed,name=etcd_members,json=etcdMembers,proto3" json:"etcd_members,omitempty"`
+	// If set, the caller is pinned but may not join before it runs this version or a later one.
+	NeedsVersion  string `protobuf:"bytes,6,opt,name=needs_version,json=needsVersion,proto3" json:"needs_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -406,6 +417,13 @@ func (x *AdmitResponse) GetEtcdMembers() []uint64 {
 		return x.EtcdMembers
 	}
 	return nil
+}
+
+func (x *AdmitResponse) GetNeedsVersion() string {
+	if x != nil {
+		return x.NeedsVersion
+	}
+	return ""
 }
 
 type AddLearnerRequest struct {
@@ -623,17 +641,19 @@ const file_keelson_cluster_v1_cluster_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05roles\x18\x03 \x03(\tR\x05roles\x12\x18\n" +
-	"\aremoved\x18\x04 \x01(\bR\aremoved\"H\n" +
+	"\aremoved\x18\x04 \x01(\bR\aremoved\"b\n" +
 	"\fAdmitRequest\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\fR\bsettings\x12\x1c\n" +
-	"\taddresses\x18\x02 \x03(\tR\taddresses\"\xb4\x01\n" +
+	"\taddresses\x18\x02 \x03(\tR\taddresses\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\"\xd9\x01\n" +
 	"\rAdmitResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x121\n" +
 	"\x14admission_generation\x18\x03 \x01(\x04R\x13admissionGeneration\x12\x18\n" +
 	"\aremoved\x18\x04 \x01(\bR\aremoved\x12!\n" +
-	"\fetcd_members\x18\x05 \x03(\x04R\vetcdMembers\"\x13\n" +
+	"\fetcd_members\x18\x05 \x03(\x04R\vetcdMembers\x12#\n" +
+	"\rneeds_version\x18\x06 \x01(\tR\fneedsVersion\"\x13\n" +
 	"\x11AddLearnerRequest\"Z\n" +
 	"\x12AddLearnerResponse\x12\x1b\n" +
 	"\tmember_id\x18\x01 \x01(\x04R\bmemberId\x12'\n" +

@@ -1,0 +1,75 @@
+package config
+
+import (
+	"errors"
+	"strings"
+	"time"
+)
+
+// The bounds of Upgrade.TrialTimeout.
+const (
+	DefaultTrialTimeout = 10 * time.Minute
+	MinTrialTimeout     = 30 * time.Second
+)
+
+// Upgrade adjusts how a node tries a new image.
+type Upgrade struct {
+	// TrialTimeout is zero unless the file sets it, so that settings without it
+	// stay readable by releases that lack the field.
+	TrialTimeout Duration `json:"trialTimeout,omitzero"`
+}
+
+// Trial returns how long a new image has to become healthy.
+func (u Upgrade) Trial() time.Duration {
+	if u.TrialTimeout == 0 {
+		return DefaultTrialTimeout
+	}
+	return time.Duration(u.TrialTimeout)
+}
+
+// Duration is a positive length of time that is written like 90s or 10m.
+type Duration time.Duration
+
+// String writes it as time.Duration does.
+func (d Duration) String() string { return time.Duration(d).String() }
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil {
+		return err
+	}
+	if parsed <= 0 {
+		return errors.New("a length of time must be positive")
+	}
+	*d = Duration(parsed)
+	return nil
+}
+
+func (r *report) checkUpgrade(p path, u Upgrade) {
+	if u.Trial() < MinTrialTimeout {
+		r.value(p.to("trialTimeout"), "%s is %s, in which no node boots; give at least %s", p.to("trialTimeout"), u.TrialTimeout, MinTrialTimeout)
+	}
+}
+
+func (r *report) checkImage(image string) {
+	if strings.ContainsFunc(image, isLineBreaking) || strings.TrimSpace(image) != image {
+		r.value(path{"image"}, "image cannot be %s; give a file or a registry reference, on one line", quote(image))
+	}
+}
+
+// SetImage returns the file with another image. Comments and the encoding are kept.
+func SetImage(data []byte, image string) ([]byte, error) {
+	src, err := readForEdit(data)
+	if err != nil {
+		return nil, err
+	}
+	edited, err := src.set(path{"image"}, textNode(image))
+	if err != nil {
+		return nil, err
+	}
+	return unlessWorse(data, edited)
+}
