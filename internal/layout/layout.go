@@ -82,3 +82,16 @@ const (
 // ExitReboot is how an init in namespaces asks its provider to start it again.
 // It exits with 0 to stay off.
 const ExitReboot = 75
+
+// What init and machined tell each other about the image. All last for one boot.
+const (
+	// BootSlotFile holds PartitionRootA or PartitionRootB, a space, and the root hash in hex.
+	BootSlotFile = RunDir + "/boot-slot"
+	// TrialFile is made by init for an image on trial, and removed by machined
+	// once it has marked the image good.
+	TrialFile = RunDir + "/trial"
+	// TrialWaitsFile is where machined keeps saying what the trial waits for.
+	TrialWaitsFile = RunDir + "/trial-waits"
+	// MemoryLogDir holds NAME.log for each log that has not reached DATA.
+	MemoryLogDir = RunDir + "/logs"
+)

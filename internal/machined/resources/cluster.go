@@ -51,6 +51,8 @@ type Refusal struct {
 	// Generation is that of the settings that would admit it.
 	Generation uint64 `json:"generation"`
 	Removed    bool   `json:"removed"`
+	// NeedsVersion is set if the node is held back only because its image is older than this.
+	NeedsVersion string `json:"needsVersion,omitempty"`
 }
 
 // Refused exists while the cluster refuses the node, which then runs no part of Kubernetes.
@@ -108,6 +110,11 @@ type Record struct {
 	// Labels and Taints come from the node's signed settings.
 	Labels map[string]string `json:"labels,omitempty"`
 	Taints map[string]string `json:"taints,omitempty"`
+	// Release is the version of the node's image.
+	Release string `json:"release,omitempty"`
+	// Outdated marks a machine that is pinned, so that osctl can reach it through
+	// a tunnel, but may not join before it is upgraded.
+	Outdated bool `json:"outdated,omitempty"`
 	// Removed makes the record a tombstone.
 	Removed bool `json:"removed,omitempty"`
 }
