@@ -22,7 +22,7 @@ DEBIAN := $(WORK)/debian
 TOOLS := $(abspath $(OUT)/tools)
 SHARE := $(OUT)/share/keelson
 
-include hack/build.mk hack/check.mk
+include hack/build.mk hack/image.mk hack/check.mk
 
 .PHONY: help
 help:

@@ -5,22 +5,22 @@ module_version = $(shell awk '$$1 == "$(1)" && $$2 ~ /^v/ { print $$2 }' go.mod)
 KUBERNETES := $(call module_version,k8s.io/kubernetes)
 CONTAINERD := $(call module_version,github.com/containerd/containerd/v2)
 
-# Nothing of Keelson's own version goes into upstream's programs, so a new
-# release does not link them again.
+# Keelson's own version goes only into osctl. A node reads it from a file, so a
+# new release links nothing again.
 kubernetes_stamp = -X $(1).gitVersion=$(KUBERNETES) -X $(1).gitCommit= -X $(1).gitTreeState=clean \
 	-X $(1).gitMajor=1 -X $(1).gitMinor=$(word 2,$(subst ., ,$(KUBERNETES)))
 UPSTREAM_LDFLAGS := -s -w $(call kubernetes_stamp,k8s.io/component-base/version) \
 	$(call kubernetes_stamp,k8s.io/client-go/pkg/version) \
 	-X github.com/containerd/containerd/v2/version.Version=$(CONTAINERD)
-OWN_LDFLAGS := $(UPSTREAM_LDFLAGS) -X github.com/keelson-os/keelson/internal/version.Version=$(VERSION)
+OSCTL_LDFLAGS := $(UPSTREAM_LDFLAGS) -X github.com/keelson-os/keelson/internal/version.Version=$(VERSION)
 
 UPSTREAM := ./cmd/kube k8s.io/kubernetes/cmd/kubectl \
 	github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2 \
 	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge ipam/host-local meta/portmap)
-OWN := ./cmd/init ./cmd/machined ./cmd/osctl ./hack/mkimage
+OWN := ./cmd/init ./cmd/machined ./hack/mkimage
 
 MKIMAGE = $(PROGRAMS)/mkimage -version $(VERSION) -programs $(PROGRAMS) -debian $(DEBIAN) \
-	-goroot "$$(go env GOROOT)" -gomodcache "$$(go env GOMODCACHE)"
+	-goroot "$$(go env GOROOT)" -gomodcache "$$(go env GOMODCACHE)" -signing-key "$(SIGNING_KEY)"
 
 # $(LOCKED) TARGET waits for any other make that is writing to $(OUT).
 LOCKED = mkdir -p $(OUT) && flock $(OUT)/.lock $(MAKE)
@@ -39,6 +39,7 @@ reproducible: build ## Assemble the images again elsewhere, and compare the byte
 
 .PHONY: assemble assemble-again programs
 assemble: programs $(DEBIAN)
+	@go build -ldflags '$(OSCTL_LDFLAGS)' -o $(PROGRAMS)/ ./cmd/osctl
 	@$(MKIMAGE) -work $(WORK)/image -out $(SHARE) $(MKIMAGE_FLAGS)
 	@mkdir -p $(OUT)/bin
 	@ln -f $(PROGRAMS)/osctl $(PROGRAMS)/kubectl $(OUT)/bin/
@@ -53,7 +54,7 @@ assemble-again:
 programs: $(PROGRAMS)/runc $(PROGRAMS)/pause
 	@[[ -e $(PROGRAMS)/kube ]] || echo "Compiling Kubernetes. With an empty Go cache this takes ten minutes on two cores."
 	@go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $(PROGRAMS)/ $(UPSTREAM)
-	@go build -ldflags '$(OWN_LDFLAGS)' -o $(PROGRAMS)/ $(OWN)
+	@go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $(PROGRAMS)/ $(OWN)
 
 # runc is the one Go program that needs C, for its namespaces and libseccomp.
 $(PROGRAMS)/runc: go.mod hack/build.mk

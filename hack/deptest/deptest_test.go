@@ -30,7 +30,7 @@ func TestForbiddenImports(t *testing.T) {
 			if !strings.Contains(first, ".") {
 				return under(pkg, "net", "crypto", "os/exec")
 			}
-			return !under(pkg, "golang.org/x/sys", own+"internal/boot", own+"internal/layout")
+			return !under(pkg, "golang.org/x/sys", own+"internal/boot", own+"internal/bootentry", own+"internal/layout")
 		}},
 		{"pkg/machinery", "./...", "other projects import this module",
 			anyOf(own+"internal", own+"cmd", "k8s.io/kubernetes")},
@@ -41,7 +41,8 @@ func TestForbiddenImports(t *testing.T) {
 					"k8s.io/kubernetes", "go.etcd.io/etcd/server", "github.com/containerd/containerd")
 		}},
 		{".", "./cmd/machined", "the node holds no tools, and runs upstream's components out of kube",
-			anyOf(own+"internal/osctl", own+"internal/provision", own+"internal/image", "k8s.io/kubernetes/cmd")},
+			anyOf(own+"internal/osctl", own+"internal/provision", own+"internal/image", own+"internal/artifact/oci",
+				"github.com/google/go-containerregistry", "k8s.io/kubernetes/cmd")},
 	} {
 		t.Run(rule.module+":"+rule.packages, func(t *testing.T) {
 			for pkg, imports := range importGraph(t, rule.module, rule.packages) {

@@ -19,16 +19,20 @@ func main() {
 	flag.StringVar(&b.GoModules, "gomodcache", "", "Go's GOMODCACHE, for the modules' licences")
 	flag.StringVar(&b.Work, "work", "", "folder for intermediate files")
 	flag.StringVar(&b.Out, "out", "", "folder for the results")
+	flag.StringVar(&b.SigningKey, "signing-key", "", "the builder's key (default keelson/signing-key in the user's config folder)")
+	release := flag.Bool("release", false, "build only the signed archive, the disk image and the packed root, named for the version")
 	disk := flag.Bool("disk", false, "also pack the root and build the disk image")
 	flag.Parse()
 
 	var err error
 	flag.VisitAll(func(f *flag.Flag) {
-		if f.Value.String() == "" {
+		if f.Value.String() == "" && f.Name != "signing-key" {
 			err = errors.Join(err, fmt.Errorf("-%s is missing: %s", f.Name, f.Usage))
 		}
 	})
-	if err == nil {
+	if err == nil && *release {
+		err = b.Release()
+	} else if err == nil {
 		err = b.Run(*disk)
 	}
 	if err != nil {

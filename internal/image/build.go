@@ -7,8 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/keelson-os/keelson/images"
 	"github.com/keelson-os/keelson/internal/boot"
@@ -23,9 +23,9 @@ const (
 	recordFile    = "keelson-amd64.json"
 )
 
-// A version goes into a file name on the EFI partition, where "+" would start a
-// boot counter, and unquoted into os-release.
-var versionFormat = regexp.MustCompile(`^v\d+\.\d+\.\d+(-[0-9a-z.-]+)?$`)
+// keyRecordFile, in the work folder, holds the path of the last build's key. A
+// test that runs under sudo has another home, and would not find it otherwise.
+const keyRecordFile = "signing-key.path"
 
 // Build says where the inputs are and where the results go.
 type Build struct {
@@ -39,32 +39,24 @@ type Build struct {
 	GoRoot, GoModules string
 	// Work is the folder for intermediate files, and Out that for the results.
 	Work, Out string
+	// SigningKey is the file of the builder's key, which is made if it is
+	// missing. The default is keelson/signing-key in the user's config folder.
+	SigningKey string
 	// Log gets a line for each slow step.
 	Log io.Writer
+
+	// base is the root tree that Variant starts from.
+	base string
 }
 
 // Run brings the root tree, the demo image and the notices up to date, and with
 // disk also the erofs image, the disk image and their record.
 func (b Build) Run(disk bool) error {
-	if !versionFormat.MatchString(b.Version) {
-		return fmt.Errorf("version %q is not of the form v1.2.3 or v1.2.3-rc.1; set VERSION to one that is", b.Version)
-	}
-	if err := errors.Join(os.MkdirAll(b.Work, 0o755), os.MkdirAll(b.Out, 0o755)); err != nil {
-		return err
-	}
-	packages, err := openDebian(b.Debian)
+	s, err := b.sources()
 	if err != nil {
 		return err
 	}
-	k, err := packages.kernel()
-	if err != nil {
-		return err
-	}
-	modules, err := b.modules(k, "root-modules", slices.Concat(bootModules(), listItems(images.Modules)))
-	if err != nil {
-		return err
-	}
-	root, err := b.rootTree(packages, modules)
+	root, err := b.rootTree(s)
 	if err != nil {
 		return err
 	}
@@ -72,13 +64,22 @@ func (b Build) Run(disk bool) error {
 	if err != nil {
 		return err
 	}
-	if err := b.writeExtras(packages); err != nil || !disk {
+	if err := b.writeExtras(s.packages); err != nil || !disk {
+		return err
+	}
+	keyFile, err := b.keyFile()
+	if err != nil {
+		return err
+	}
+	if err := place(filepath.Join(b.Work, keyRecordFile), 0o644, []byte(keyFile)); err != nil {
 		return err
 	}
 	// The notices in the root name every package's version, so the digest
 	// covers the kernel and the boot loader too.
 	outputs := []string{filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile), filepath.Join(b.Out, recordFile)}
-	return b.step("disk", []string{digest}, outputs, func() error { return b.writeDisk(packages, k) })
+	return b.step("disk", []string{digest}, outputs, func() error {
+		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error { return b.writeDefault(dir, s) })
+	})
 }
 
 func bootModules() []string { return slices.Concat(boot.BaseModules, listItems(images.BootModules)) }
@@ -112,8 +113,12 @@ func (b Build) step(name string, inputs, outputs []string, work func() error) er
 	if err != nil {
 		return err
 	}
-	stampFile := filepath.Join(b.Work, name+".stamp")
-	stamp := fmt.Appendf(nil, "%x\n%q\n", sha256.Sum256(self), inputs)
+	return b.unlessStamped(b.stampFile(name), fmt.Appendf(nil, "%x\n%q\n", sha256.Sum256(self), inputs), outputs, work)
+}
+
+func (b Build) stampFile(name string) string { return filepath.Join(b.Work, name+".stamp") }
+
+func (b Build) unlessStamped(stampFile string, stamp []byte, outputs []string, work func() error) error {
 	missing := func(file string) bool {
 		_, err := os.Stat(file)
 		return err != nil
@@ -121,7 +126,7 @@ func (b Build) step(name string, inputs, outputs []string, work func() error) er
 	if holds(stampFile, 0o644, stamp) && !slices.ContainsFunc(outputs, missing) {
 		return nil
 	}
-	b.logf("Building %s", name)
+	b.logf("Building %s", strings.TrimSuffix(filepath.Base(stampFile), ".stamp"))
 	if err := os.RemoveAll(stampFile); err != nil {
 		return err
 	}

@@ -23,6 +23,10 @@ const (
 	slotSize  = 768 * mib
 	diskSize  = 10 << 30
 
+	// maxUKI leaves room for three: one for each slot, and the clusters that a
+	// power cut can leave allocated to no file.
+	maxUKI = (efiSize - 4*mib) / 3
+
 	sectorSize = 512
 	// maxDiskFile is the most that the project lets a download weigh.
 	maxDiskFile = 200_000_000
@@ -45,33 +49,13 @@ type record struct {
 	KernelPackage string `json:"kernelPackage"`
 }
 
-func (b Build) writeDisk(packages debian, k kernel) (err error) {
-	dir := filepath.Join(b.Work, "disk")
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o755)); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-
-	var root boot.Root
-	erofs := filepath.Join(b.Out, erofsFile)
-	err = replace(erofs, func(tmp string) (err error) {
-		root, err = packRoot(tmp, filepath.Join(b.Out, rootFolder))
-		return err
-	})
+// writeDefault writes the image that osctl boots, and its record.
+func (b Build) writeDefault(dir string, s sources) error {
+	p, err := b.writeDisk(dir, s, filepath.Join(b.Out, rootFolder), filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile))
 	if err != nil {
 		return err
 	}
-	efi, err := b.writeEFI(dir, packages, k, root)
-	if err != nil {
-		return err
-	}
-	raw := filepath.Join(dir, "disk.raw")
-	if err := writeRawDisk(raw, efi, erofs, root); err != nil {
-		return err
-	}
-	if err := replace(filepath.Join(b.Out, diskFile), func(tmp string) error { return compressDisk(tmp, raw) }); err != nil {
-		return err
-	}
+	root, k := p.root, s.kernel
 	b.logf("Built Keelson %s with Linux %s and root hash %x", b.Version, k.release, root.Hash)
 	data, err := json.MarshalIndent(record{1, b.Version, hex.EncodeToString(root.Hash[:]), root.Blocks, k.release, k.version}, "", "  ")
 	if err != nil {
@@ -80,12 +64,47 @@ func (b Build) writeDisk(packages debian, k kernel) (err error) {
 	return place(filepath.Join(b.Out, recordFile), 0o644, append(data, '\n'))
 }
 
+// writeDisk packs the root in folder into erofs, and puts that on a disk image.
+// The UKI is left in dir.
+func (b Build) writeDisk(dir string, s sources, folder, erofs, disk string) (packed, error) {
+	p := packed{erofs: erofs}
+	err := replace(erofs, func(tmp string) (err error) {
+		p.root, err = packRoot(tmp, folder)
+		return err
+	})
+	if err != nil {
+		return p, err
+	}
+	if _, err := b.modules(s.kernel, bootModulesFolder, bootModules()); err != nil {
+		return p, err
+	}
+	if p.uki, err = b.writeUKI(dir, s, p.root, nil); err != nil {
+		return p, err
+	}
+	efi, err := b.writeEFI(dir, s.packages, p)
+	if err != nil {
+		return p, err
+	}
+	raw := filepath.Join(dir, "disk.raw")
+	if err := writeRawDisk(raw, efi, erofs, p.root); err != nil {
+		return p, err
+	}
+	return p, replace(disk, func(tmp string) error { return compressDisk(tmp, raw) })
+}
+
+func checkUKISize(uki string) error {
+	info, err := os.Stat(uki)
+	if err == nil && info.Size() > maxUKI {
+		return fmt.Errorf("the UKI has %d MiB, and may have %d; take modules out of images/boot-modules.txt", info.Size()/mib, maxUKI/mib)
+	}
+	return err
+}
+
 // writeEFI makes the EFI partition's file system in dir, and returns its path.
-func (b Build) writeEFI(dir string, packages debian, k kernel, root boot.Root) (string, error) {
+func (b Build) writeEFI(dir string, packages debian, p packed) (string, error) {
 	loader, loaderErr := packages.find("/usr/lib/systemd/boot/efi/systemd-bootx64.efi")
-	uki, ukiErr := b.writeUKI(dir, packages, k, root)
 	conf := filepath.Join(dir, "loader.conf")
-	if err := errors.Join(loaderErr, ukiErr, os.WriteFile(conf, []byte(loaderConf), 0o644)); err != nil {
+	if err := errors.Join(loaderErr, checkUKISize(p.uki), os.WriteFile(conf, []byte(loaderConf), 0o644)); err != nil {
 		return "", err
 	}
 	fat := filepath.Join(dir, "efi.fat")
@@ -96,7 +115,7 @@ func (b Build) writeEFI(dir string, packages debian, k kernel, root boot.Root) (
 		[]string{"mmd", "-i", fat, "::EFI", "::EFI/BOOT", "::EFI/Linux", "::loader"},
 		[]string{"mcopy", "-i", fat, loader, "::EFI/BOOT/BOOTX64.EFI"},
 		[]string{"mcopy", "-i", fat, conf, "::loader/loader.conf"},
-		[]string{"mcopy", "-i", fat, uki, "::EFI/Linux/keelson-" + b.Version + ".efi"})
+		[]string{"mcopy", "-i", fat, p.uki, "::EFI/Linux/keelson-" + b.Version + ".efi"})
 }
 
 func writeRawDisk(file, efi, erofs string, root boot.Root) error {

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/keelson-os/keelson/images"
 	"github.com/keelson-os/keelson/internal/layout"
@@ -47,8 +48,12 @@ func osRelease(version string) []byte {
 	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nVERSION_ID=%[1]s\nPRETTY_NAME=\"Keelson %[1]s\"\n", version)
 }
 
-// rootTree describes the root file system. modules is a folder from stageModules.
-func (b Build) rootTree(packages debian, modules string) (tree, error) {
+// rootTree describes the root file system.
+func (b Build) rootTree(s sources) (tree, error) {
+	modules, err := b.modules(s.kernel, "root-modules", slices.Concat(bootModules(), listItems(images.Modules)))
+	if err != nil {
+		return nil, err
+	}
 	t := tree{}
 	for _, dir := range mountPoints {
 		t.dir(dir)
@@ -56,14 +61,13 @@ func (b Build) rootTree(packages debian, modules string) (tree, error) {
 	for name, target := range rootLinks {
 		t.link(name, target)
 	}
-	t.file("/usr/lib/os-release", osRelease(b.Version))
 	for _, name := range goPrograms {
 		t.program(name, b.program(name))
 	}
 	if err := addOwnFiles(t); err != nil {
 		return nil, err
 	}
-	if err := addDebian(t, packages); err != nil {
+	if err := addDebian(t, s.packages); err != nil {
 		return nil, err
 	}
 	if err := t.copyFolder("/usr", modules); err != nil {
@@ -74,12 +78,12 @@ func (b Build) rootTree(packages debian, modules string) (tree, error) {
 		return nil, err
 	}
 	t.file(layout.SystemImageFile, system)
-	notices, err := b.notices(packages, goPrograms)
+	notices, err := b.notices(s.packages, goPrograms)
 	if err != nil {
 		return nil, err
 	}
 	t.file("/usr/share/keelson/"+noticesFile, notices)
-	return t, nil
+	return t, s.label(t)
 }
 
 // program returns the compiled program with the last element of name.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/internal/boot"
@@ -15,7 +16,10 @@ import (
 var kernelParameters = []string{
 	"rdinit=" + layout.Init,
 	"console=tty0", "console=ttyS0,115200", "quiet",
-	"panic=10",
+	// A kernel that is broken or stuck restarts, which also uses up a trial's
+	// attempt. A soft lockup must last twice the threshold: the default 20 seconds
+	// can pass while a busy host keeps a guest waiting.
+	"panic=10", "oops=panic", "softlockup_panic=1", "nmi_watchdog=panic", "watchdog_thresh=30",
 	// Fall back on the second copy of the partition table, should the power have
 	// failed while the first was being written.
 	"gpt",
@@ -23,17 +27,16 @@ var kernelParameters = []string{
 	"lsm=landlock,lockdown,yama,bpf",
 }
 
+// bootModulesFolder, in the work folder, holds the modules of the initramfs.
+const bootModulesFolder = "boot-modules"
+
 // initramfs is not compressed: it is read once, and that is faster under
 // emulation and no slower elsewhere.
-func (b Build) initramfs(k kernel) ([]byte, error) {
-	modules, err := b.modules(k, "boot-modules", bootModules())
-	if err != nil {
-		return nil, err
-	}
+func (b Build) initramfs() ([]byte, error) {
 	t := tree{}
 	t.program(layout.Init, b.program(layout.Init))
 	t.file(boot.InitramfsMarker, nil)
-	if err := t.copyFolder("/", modules); err != nil {
+	if err := t.copyFolder("/", filepath.Join(b.Work, bootModulesFolder)); err != nil {
 		return nil, err
 	}
 	// init reads only two of depmod's files.
@@ -47,10 +50,10 @@ func (b Build) initramfs(k kernel) ([]byte, error) {
 
 // writeUKI joins the kernel, the initramfs and the root's hash in one EFI program
 // in dir, and returns its path.
-func (b Build) writeUKI(dir string, packages debian, k kernel, root boot.Root) (string, error) {
-	stub, stubErr := packages.find("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
-	initramfs, initramfsErr := b.initramfs(k)
-	linux, linuxErr := os.ReadFile(k.image())
+func (b Build) writeUKI(dir string, s sources, root boot.Root, extraParameters []string) (string, error) {
+	stub, stubErr := s.packages.find("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
+	initramfs, initramfsErr := b.initramfs()
+	linux, linuxErr := os.ReadFile(s.kernel.image())
 	if err := errors.Join(stubErr, initramfsErr, linuxErr); err != nil {
 		return "", err
 	}
@@ -65,7 +68,7 @@ func (b Build) writeUKI(dir string, packages debian, k kernel, root boot.Root) (
 		data []byte
 	}{
 		{".osrel", osRelease(b.Version)},
-		{".cmdline", []byte(strings.Join(kernelParameters, " ") + " " + root.Cmdline())},
+		{".cmdline", []byte(strings.Join(slices.Concat(kernelParameters, []string{root.Cmdline()}, extraParameters), " "))},
 		{".initrd", initramfs},
 		{".linux", linux},
 	} {
