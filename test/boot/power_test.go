@@ -1,7 +1,6 @@
 package boot
 
 import (
-	"os/exec"
 	"regexp"
 	"testing"
 
@@ -33,7 +32,7 @@ func TestPowerAndDisk(t *testing.T) {
 		checkPowersOff(t, c, "shutdown", "-n", "etcd1")
 	})
 	c.Run(t, "DataGrowsWithTheDisk", func(t *testing.T, c *harness.Cluster) {
-		tool(t, "qemu-img", "resize", "-f", "qcow2", c.Machine("etcd1").Disk, "+2G")
+		harness.Tool(t, "qemu-img", "resize", "-f", "qcow2", c.Machine("etcd1").Disk, "+2G")
 		c.PowerOn("etcd1")
 		if now := c.WaitVoters("etcd1"); now != cluster {
 			t.Errorf("the cluster was %s and now is %s", cluster, now)
@@ -60,14 +59,4 @@ func checkPowersOff(t *testing.T, c *harness.Cluster, command ...string) {
 	if console := c.Console("etcd1")[seen:]; unclean.MatchString(console) {
 		t.Errorf("the shutdown was not clean:\n%s", console)
 	}
-}
-
-// tool runs a program that the build needs too, and returns its output.
-func tool(t *testing.T, name string, args ...string) string {
-	t.Helper()
-	out, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s %v: %v\n%s", name, args, err, out)
-	}
-	return string(out)
 }

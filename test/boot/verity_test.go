@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -36,11 +34,11 @@ func alteredImage(t *testing.T) string {
 	t.Helper()
 	original, root := harness.Artifact(t, "keelson-amd64.qcow2"), harness.Artifact(t, "keelson-amd64.erofs")
 	image := filepath.Join(t.TempDir(), "altered.qcow2")
-	if err := os.WriteFile(image, read(t, original), 0o600); err != nil {
+	if err := os.WriteFile(image, harness.ReadFile(t, original), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	offset := rootOffset(t, original, read(t, root)[:blockSize]) + firstExtent(t, root, layout.Machined)
-	tool(t, "qemu-io", "-f", "qcow2", "-c", fmt.Sprintf("write -P 0x5a %d %d", offset, blockSize), image)
+	offset := rootOffset(t, original, harness.ReadFile(t, root)[:blockSize]) + harness.FirstExtent(t, root, layout.Machined)
+	harness.Tool(t, "qemu-io", "-f", "qcow2", "-c", fmt.Sprintf("write -P 0x5a %d %d", offset, blockSize), image)
 	return image
 }
 
@@ -48,7 +46,7 @@ func alteredImage(t *testing.T) string {
 func rootOffset(t *testing.T, image string, firstBlock []byte) int {
 	t.Helper()
 	raw := filepath.Join(t.TempDir(), "disk.raw")
-	tool(t, "qemu-img", "convert", "-f", "qcow2", "-O", "raw", image, raw)
+	harness.Tool(t, "qemu-img", "convert", "-f", "qcow2", "-O", "raw", image, raw)
 	disk, err := os.Open(raw)
 	if err != nil {
 		t.Fatal(err)
@@ -64,29 +62,4 @@ func rootOffset(t *testing.T, image string, firstBlock []byte) int {
 			return offset
 		}
 	}
-}
-
-// firstExtent returns where a file begins in an erofs image.
-func firstExtent(t *testing.T, root, file string) int {
-	t.Helper()
-	extents := tool(t, "dump.erofs", "-e", "--path="+file, root)
-	// A row has the extent's number, its place in the file, and its place in the image.
-	match := regexp.MustCompile(`(?m)^ *0: *0\.\. *\d+ \| *\d+ : *(\d+)\.\.`).FindStringSubmatch(extents)
-	if match == nil {
-		t.Fatalf("dump.erofs shows no first extent of %s:\n%.2000s", file, extents)
-	}
-	offset, err := strconv.Atoi(match[1])
-	if err != nil {
-		t.Fatal(err)
-	}
-	return offset
-}
-
-func read(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
 }

@@ -68,6 +68,11 @@ var rawWords = regexp.MustCompile(`rpc error|x509:|tls: |panic:`)
 func (c *Cluster) Refuses(words string, args ...string) {
 	c.t.Helper()
 	_, err := c.TryOsctl(args...)
+	c.checkRefusal(words, args, err)
+}
+
+func (c *Cluster) checkRefusal(words string, args []string, err error) {
+	c.t.Helper()
 	failure, failed := errors.AsType[*CommandError](err)
 	if !failed {
 		c.t.Fatalf("osctl %s succeeded; want it refused with %q", strings.Join(args, " "), words)

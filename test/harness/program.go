@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"runtime"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -22,12 +23,7 @@ func (c *Cluster) LoadProgram(node, folder string) string {
 	c.t.Helper()
 	program := path.Base(folder)
 	binary := c.TempPath(program)
-	build := exec.CommandContext(c.t.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./"+folder)
-	build.Dir = Checkout(c.t)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		c.t.Fatalf("build %s: %v\n%s", folder, err, out)
-	}
+	compile(c.t, folder, binary)
 	image, err := programImage(binary)
 	c.Must(err)
 	tag, err := name.NewTag("keelson.invalid/" + program + ":local")
@@ -35,6 +31,24 @@ func (c *Cluster) LoadProgram(node, folder string) string {
 	c.Must(tarball.WriteToFile(binary+".tar", tag, image))
 	c.Osctl("images", "load", binary+".tar", "-n", node)
 	return tag.String()
+}
+
+// Program builds the Go program in a folder of the checkout, and returns its bytes.
+func Program(t T, folder string) []byte {
+	t.Helper()
+	binary := filepath.Join(tempDir(t), "program")
+	compile(t, folder, binary)
+	return ReadFile(t, binary)
+}
+
+func compile(t T, folder, binary string) {
+	t.Helper()
+	build := exec.CommandContext(t.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./"+folder)
+	build.Dir = Checkout(t)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("build %s: %v\n%s", folder, err, out)
+	}
 }
 
 func programImage(binary string) (v1.Image, error) {

@@ -18,6 +18,11 @@ type NodeStatus struct {
 	Ready      bool     `json:"ready"`
 	Etcd       string   `json:"etcd"`
 	WaitingFor string   `json:"waitingFor"`
+
+	OnTrial        bool     `json:"onTrial"`
+	UpgradeFailure string   `json:"upgradeFailure"`
+	ImageDrift     bool     `json:"imageDrift"`
+	Notices        []string `json:"notices"`
 }
 
 // TryStatus returns the status of one node. One that does not answer is not ready.

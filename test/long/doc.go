@@ -1,4 +1,5 @@
 // Package long holds the end-to-end tests that are too slow for every commit:
-// five control planes, each IP family, pod network and tunnel mode, and two
-// nodes in QEMU. It needs root, and the output of `make build`.
+// five control planes, each IP family, pod network and tunnel mode, two nodes in
+// QEMU, and upgrades. It needs the output of `make build`, and root for all that
+// does not run in QEMU. The upgrade tests keep their images in _out/test-images.
 package long

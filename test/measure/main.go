@@ -1,7 +1,7 @@
 // Command measure prints the figures of docs/performance.md. Each flag selects
 // one measurement, and no flag selects them all:
 //
-//	go run ./test/measure -size -boot -formation -failover
+//	go run ./test/measure -size -boot -formation -failover -upgrade
 //
 // It needs the output of `make build`; -formation and -failover also need root.
 // Run nothing else on the host meanwhile.
@@ -30,7 +30,9 @@ func run() int {
 		boot      = flag.Bool("boot", false, "one node in QEMU: where the time to Ready goes, and its memory when idle")
 		formation = flag.Bool("formation", false, "from blank to ready, for one control plane and for three")
 		failover  = flag.Bool("failover", false, "how long a worker's API calls fail after it loses its server")
-		rounds    = flag.Int("rounds", 3, "how often to repeat -formation and -failover")
+		upgrade   = flag.Bool("upgrade", false, "one node in QEMU: its time out of service against a reboot, and the memory that staging takes")
+		allRoles  = flag.Bool("all-roles", false, "give the node of -upgrade all three roles, and not etcd alone")
+		rounds    = flag.Int("rounds", 3, "how often to repeat -formation, -failover and -upgrade")
 		settle    = flag.Duration("settle", 2*time.Minute, "how long the node idles before -boot reads its memory")
 		verbose   = flag.Bool("v", false, "log each step")
 	)
@@ -42,7 +44,7 @@ func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	all := !slices.Contains([]bool{*size, *boot, *formation, *failover}, true)
+	all := !slices.Contains([]bool{*size, *boot, *formation, *failover, *upgrade}, true)
 	for _, measurement := range []struct {
 		selected bool
 		measure  func(*trial)
@@ -51,6 +53,7 @@ func run() int {
 		{*boot, func(t *trial) { measureBoot(t, *settle) }},
 		{*formation, func(t *trial) { measureFormation(t, *rounds) }},
 		{*failover, func(t *trial) { measureFailover(t, *rounds) }},
+		{*upgrade, func(t *trial) { measureUpgrade(t, *rounds, *allRoles) }},
 	} {
 		if (all || measurement.selected) && !runTrial(ctx, *verbose, measurement.measure) {
 			return 1
