@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/keelson-os/keelson/internal/boot"
+	"github.com/keelson-os/keelson/internal/bootentry"
 	"github.com/keelson-os/keelson/internal/layout"
 )
 
@@ -92,19 +93,28 @@ func (b Build) writeDisk(dir string, s sources, folder, erofs, disk string) (pac
 	return p, replace(disk, func(tmp string) error { return compressDisk(tmp, raw) })
 }
 
-func checkUKISize(uki string) error {
-	info, err := os.Stat(uki)
-	if err == nil && info.Size() > maxUKI {
-		return fmt.Errorf("the UKI has %d MiB, and may have %d; take modules out of images/boot-modules.txt", info.Size()/mib, maxUKI/mib)
+// checkSizes refuses an image to which no node could upgrade.
+func (p packed) checkSizes() error {
+	uki, ukiErr := os.Stat(p.uki)
+	root, rootErr := os.Stat(p.erofs)
+	if err := errors.Join(ukiErr, rootErr); err != nil {
+		return err
 	}
-	return err
+	if uki.Size() > maxUKI {
+		return fmt.Errorf("the UKI has %d MiB, and may have %d; take modules out of images/boot-modules.txt", uki.Size()/mib, maxUKI/mib)
+	}
+	// An upgrade receives the UKI behind the root.
+	if both := root.Size() + uki.Size(); both > slotSize {
+		return fmt.Errorf("the root and the UKI have %d MiB, and a slot only %d; take something out of the image", both/mib, slotSize/mib)
+	}
+	return nil
 }
 
 // writeEFI makes the EFI partition's file system in dir, and returns its path.
 func (b Build) writeEFI(dir string, packages debian, p packed) (string, error) {
 	loader, loaderErr := packages.find("/usr/lib/systemd/boot/efi/systemd-bootx64.efi")
 	conf := filepath.Join(dir, "loader.conf")
-	if err := errors.Join(loaderErr, checkUKISize(p.uki), os.WriteFile(conf, []byte(loaderConf), 0o644)); err != nil {
+	if err := errors.Join(loaderErr, p.checkSizes(), os.WriteFile(conf, []byte(loaderConf), 0o644)); err != nil {
 		return "", err
 	}
 	fat := filepath.Join(dir, "efi.fat")
@@ -115,7 +125,7 @@ func (b Build) writeEFI(dir string, packages debian, p packed) (string, error) {
 		[]string{"mmd", "-i", fat, "::EFI", "::EFI/BOOT", "::EFI/Linux", "::loader"},
 		[]string{"mcopy", "-i", fat, loader, "::EFI/BOOT/BOOTX64.EFI"},
 		[]string{"mcopy", "-i", fat, conf, "::loader/loader.conf"},
-		[]string{"mcopy", "-i", fat, p.uki, "::EFI/Linux/keelson-" + b.Version + ".efi"})
+		[]string{"mcopy", "-i", fat, p.uki, "::" + bootentry.Folder + "/" + bootentry.First(hex.EncodeToString(p.root.Hash[:]))})
 }
 
 func writeRawDisk(file, efi, erofs string, root boot.Root) error {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/internal/boot"
+	"github.com/keelson-os/keelson/internal/bootentry"
 	"github.com/keelson-os/keelson/internal/layout"
 )
 
@@ -67,7 +68,7 @@ func (b Build) writeUKI(dir string, s sources, root boot.Root, extraParameters [
 		name string
 		data []byte
 	}{
-		{".osrel", osRelease(b.Version)},
+		{".osrel", bootentry.OSRelease(b.Version)},
 		{".cmdline", []byte(strings.Join(slices.Concat(kernelParameters, []string{root.Cmdline()}, extraParameters), " "))},
 		{".initrd", initramfs},
 		{".linux", linux},
