@@ -145,7 +145,7 @@ func (d *Disruptions) swap(ctx context.Context, revision int64, op clientv3.Op) 
 func (d *Disruptions) controller() graph.Controller {
 	return graph.Controller{
 		Name:      "etcd-disruption",
-		Inputs:    graph.Kinds{resources.Config, resources.Balancer, resources.Records, Local},
+		Inputs:    graph.Kinds{resources.Config, resources.Balancer, resources.Records, resources.Trial, Local},
 		Reconcile: d.release,
 		// A node on its way down must not take its member for one that is back.
 		Stop: func(context.Context, *graph.Tx) error { return nil },
@@ -172,7 +172,10 @@ func (d *Disruptions) release(ctx context.Context, tx *graph.Tx) error {
 		return nil
 	}
 	records, _ := resources.Records.Get(tx)
-	ours := (held.By == cfg.Settings.Node && idle) || records[held.By].Removed
+	// A member on trial may yet reboot to fall back, so it is not back for good.
+	trial, known := resources.Trial.Get(tx)
+	proven := known && (!trial.OnTrial || held.Node != cfg.Settings.Node)
+	ours := (held.By == cfg.Settings.Node && idle && proven) || records[held.By].Removed
 	if d.over(ctx, held.Node, ours) {
 		if freed, _ := d.swap(ctx, revision, clientv3.OpDelete(disruptionKey)); freed {
 			slog.Info("released the disruption key", "node", held.Node)

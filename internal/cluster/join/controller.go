@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/internal/version"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
@@ -156,6 +157,9 @@ func (j *joiner) found(tx *graph.Tx, cfg *document.Config, survey map[string]dir
 // admitted as it is now has nothing to wait for here.
 func (j *joiner) standing(cfg *document.Config, why string) error {
 	switch refusal := j.state.Refusal; {
+	case refusal != nil && refusal.NeedsVersion != "":
+		return wait.For("a newer image: the node runs %s, and no server runs anything older than %s; with the cluster's image in the cluster file, or given with --image, run: osctl upgrade",
+			version.Version, refusal.NeedsVersion)
 	case refusal != nil && refusal.Removed && refusal.Generation > cfg.Settings.Generation:
 		return wait.For("a new config: %s was removed from the cluster; to take it back, list it in the cluster file and run: osctl apply-config", cfg.Settings.Node)
 	case refusal != nil && refusal.Generation > cfg.Settings.Generation:

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/internal/version"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
@@ -62,7 +63,7 @@ func (j *joiner) enter(ctx context.Context, tx *graph.Tx, cfg *document.Config, 
 }
 
 func askAdmission(ctx context.Context, tx *graph.Tx, cfg *document.Config, server clusterv1.ClusterServiceClient) (*clusterv1.AdmitResponse, error) {
-	request := &clusterv1.AdmitRequest{Settings: cfg.Bundle.Settings}
+	request := &clusterv1.AdmitRequest{Settings: cfg.Bundle.Settings, Version: version.Version}
 	own, _ := resources.Addresses.Get(tx)
 	for _, ip := range own.Node {
 		request.Addresses = append(request.Addresses, ip.String())
@@ -79,6 +80,9 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 	} else {
 		next.Cluster = resources.ClusterIdentity{ID: reply.GetClusterId(), Epoch: reply.GetEpoch()}
 		next.Admitted, next.Refusal = cfg.Settings.Generation, nil
+	}
+	if needed := reply.GetNeedsVersion(); needed != "" {
+		next.Admitted, next.Refusal = 0, &resources.Refusal{NeedsVersion: needed}
 	}
 	seat := next.Seat
 	if seat == nil || seat.ID == 0 || slices.Contains(reply.GetEtcdMembers(), seat.ID) {

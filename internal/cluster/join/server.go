@@ -81,10 +81,12 @@ func (s *Server) Admit(ctx context.Context, request *clusterv1.AdmitRequest) (*c
 			return nil, status.Errorf(codes.PermissionDenied, "the certificate of %s lacks the role %s", caller.Name, role)
 		}
 	}
+	records, _ := resources.Records.Get(s.Graph)
 	refusal, err := s.Registry.Admit(ctx, caller.Name, resources.Record{
 		Key: caller.Key, Generation: settings.Generation, Roles: settings.Spec.Roles,
 		Addresses: parseAddresses(request.GetAddresses()), Labels: settings.Spec.Labels, Taints: settings.Spec.Taints,
-	})
+		Release: registry.Release(request.GetVersion()),
+	}, registry.Floor(records, caller.Name))
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
@@ -98,7 +100,7 @@ func (s *Server) Admit(ctx context.Context, request *clusterv1.AdmitRequest) (*c
 		reply.EtcdMembers = append(reply.EtcdMembers, m.ID)
 	}
 	if refusal != nil {
-		reply.AdmissionGeneration, reply.Removed = refusal.Generation, refusal.Removed
+		reply.AdmissionGeneration, reply.Removed, reply.NeedsVersion = refusal.Generation, refusal.Removed, refusal.NeedsVersion
 	}
 	return reply, nil
 }

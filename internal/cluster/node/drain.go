@@ -58,6 +58,8 @@ type drainer struct {
 	client   *kubeapi.Client
 	name     string
 	patience time.Duration
+	// dryRun has the apiserver only say whether it would evict.
+	dryRun bool
 }
 
 func (d drainer) drain(ctx context.Context) error {
@@ -147,11 +149,14 @@ func stuck(left []corev1.Pod, obstacle error) error {
 
 func (d drainer) pods(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := kubeapi.List(ctx, d.client, kubeapi.Pods("spec.nodeName="+d.name))
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-		owner := metav1.GetControllerOfNoCopy(&pod)
-		return mirror || owner != nil && owner.Kind == "DaemonSet"
-	}), err
+	return slices.DeleteFunc(pods, stays), err
+}
+
+// stays reports whether a pod belongs to its node, and so is never evicted.
+func stays(pod corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	owner := metav1.GetControllerOfNoCopy(&pod)
+	return mirror || owner != nil && owner.Kind == "DaemonSet"
 }
 
 func (d drainer) dead(ctx context.Context) (bool, error) {
@@ -186,7 +191,11 @@ type eviction struct {
 }
 
 func (d drainer) evict(ctx context.Context, pod corev1.Pod) error {
-	err := d.client.Create(ctx, kubeapi.PodPath(pod.Namespace, pod.Name)+"/eviction", eviction{
+	path := kubeapi.PodPath(pod.Namespace, pod.Name) + "/eviction"
+	if d.dryRun {
+		path += "?dryRun=" + metav1.DryRunAll
+	}
+	err := d.client.Create(ctx, path, eviction{
 		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
 		Metadata: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		// A StatefulSet's next pod has the same name.

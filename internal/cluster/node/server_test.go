@@ -42,6 +42,10 @@ func newAPIServer(t *testing.T, n *corev1.Node) *apiServer {
 		"POST /api/v1/nodes":                                   s.createNode,
 		"GET /api/v1/pods":                                     func(*http.Request, []byte) (int, any) { return 200, corev1.PodList{Items: s.pods} },
 		"POST /api/v1/namespaces/default/pods/{name}/eviction": s.evictPod,
+		"GET /api/v1/namespaces/default/pods":                  func(*http.Request, []byte) (int, any) { return 200, corev1.PodList{Items: s.pods} },
+		"GET /apis/policy/v1/poddisruptionbudgets": func(*http.Request, []byte) (int, any) {
+			return 200, json.RawMessage(`{"items": [{"metadata": {"namespace": "default", "name": "keep-db"}, "spec": {"selector": {}}}]}`)
+		},
 		"GET /apis/policy/v1/namespaces/default/poddisruptionbudgets": func(*http.Request, []byte) (int, any) {
 			return 200, json.RawMessage(`{"items": [
 				{"metadata": {"name": "other"}, "spec": {"selector": {"matchLabels": {"app": "other"}}}},
@@ -130,7 +134,7 @@ func (s *apiServer) deleteNode(*http.Request, []byte) (int, any) {
 func (s *apiServer) evictPod(r *http.Request, _ []byte) (int, any) {
 	i := slices.IndexFunc(s.pods, func(pod corev1.Pod) bool { return pod.Name == r.PathValue("name") })
 	code := s.evict(s.pods[i])
-	if code == http.StatusCreated {
+	if code == http.StatusCreated && r.URL.Query().Get("dryRun") != metav1.DryRunAll {
 		if s.pods[i].DeletionTimestamp = new(metav1.Now()); len(s.pods[i].Finalizers) == 0 {
 			s.pods = slices.Delete(s.pods, i, i+1)
 		}

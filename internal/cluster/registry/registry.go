@@ -35,12 +35,15 @@ func (r *Registry) Get(ctx context.Context, name string) (resources.Record, erro
 	return record, err
 }
 
-// Admit stores the record that a machine offers, or says why not.
-func (r *Registry) Admit(ctx context.Context, name string, offered resources.Record) (refusal *resources.Refusal, err error) {
+// Admit stores the record that a machine offers, or says why not. A newcomer
+// whose release is older than floor is held back.
+func (r *Registry) Admit(ctx context.Context, name string, offered resources.Record, floor string) (refusal *resources.Refusal, err error) {
 	var known bool
 	err = r.update(ctx, name, func(held resources.Record) (next resources.Record) {
-		known = Pins(held, offered.Key)
-		next, refusal = Admit(held, offered)
+		known = Pins(held, offered.Key) && !held.Outdated
+		if next, refusal = Admit(held, offered); refusal == nil && !known {
+			next, refusal = HoldBack(next, floor)
+		}
 		return next
 	})
 	if err == nil && refusal == nil && !known {

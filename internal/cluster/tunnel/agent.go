@@ -66,7 +66,9 @@ type agent struct {
 func (a *agent) reconcile(ctx context.Context, tx *graph.Tx) error {
 	a.notify()
 	settings, _ := resources.Settings.Get(tx)
-	_, refused := resources.Refused.Get(tx)
+	refusal, refused := resources.Refused.Get(tx)
+	// The upgrade that an outdated node waits for may have to come through the tunnel.
+	refused = refused && refusal.NeedsVersion == ""
 	if roles := settings.Spec.Roles; refused || !roles.Kubelet() || roles.Has(config.RoleControlPlane) {
 		a.keep(ctx, tx, nil)
 		return nil

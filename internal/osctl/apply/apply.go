@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
+	"github.com/keelson-os/keelson/internal/osctl/slot"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -27,6 +28,8 @@ type Options struct {
 	Claims map[string]identity.ClaimCode
 	// At replaces addresses, for this run only.
 	At map[string]string
+	// Image, if set, is what a blank node has to run before it is claimed.
+	Image *slot.Source
 	// DryRun has the nodes check their documents, and store nothing.
 	DryRun bool
 	// Patience is how long a node that has joined before may stay silent. With
@@ -102,7 +105,8 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 	tendCtx, stop := context.WithCancel(ctx)
 	defer stop()
 	for _, n := range r.nodes {
-		tending.Go(func() { r.tend(tendCtx, n) })
+		imager := r.newImager(n)
+		tending.Go(func() { r.tend(tendCtx, n, imager) })
 	}
 	if err := r.loop(ctx); err != nil {
 		return errors.Join(err, r.leftUndone())
@@ -135,7 +139,7 @@ func (r *run) loop(ctx context.Context) error {
 }
 
 // tend looks at one node again and again, and delivers what the loop hands it.
-func (r *run) tend(ctx context.Context, n *node) {
+func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 	defer n.link.close()
 	tell := func(e event) {
 		// What is seen through a cancelled context says nothing about the node.
@@ -147,7 +151,7 @@ func (r *run) tend(ctx context.Context, n *node) {
 		}
 	}
 	for listed := false; ctx.Err() == nil; {
-		s := n.link.look(ctx)
+		s := imager.filter(ctx, n.link.look(ctx), func() { tell(func() { n.saw(sight{err: errImaging}) }) })
 		if !listed && n.roles().Server() && s.status.GetReady() {
 			listed = true
 			joined := reach.Joined(ctx, n.link.probe.Client())
@@ -183,6 +187,6 @@ func (r *run) awaits(n *node) bool {
 		return false
 	}
 	// A node that this run disturbed holds up others, and so keeps its time.
-	gone := n.sight.err != nil && !n.disturbed && slices.Contains(r.joined, n.name)
+	gone := n.sight.err != nil && !n.imaged && !n.disturbed && slices.Contains(r.joined, n.name)
 	return !gone || r.Patience == 0 || time.Since(n.heard) < r.Patience
 }

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"errors"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
@@ -35,6 +36,8 @@ type node struct {
 	matched bool
 	// disturbed is explained at turn.
 	disturbed bool
+	// imaged is set once this run has begun to change the blank node's image.
+	imaged bool
 	// claimed and changed say what this run did.
 	claimed, changed bool
 }
@@ -57,7 +60,7 @@ func (n *node) saw(s sight) {
 	if n.busy {
 		return
 	}
-	n.seen, n.sight = true, s
+	n.seen, n.sight, n.imaged = true, s, n.imaged || errors.Is(s.err, errImaging)
 	if s.err == nil {
 		n.heard = time.Now()
 	}

@@ -91,7 +91,11 @@ func (r *run) rehearse(ctx context.Context, n *node, text *strings.Builder) erro
 		text.WriteString(n.name + ": unchanged\n")
 		return nil
 	}
-	text.WriteString(n.name + ": would change\n  " + strings.Join(n.update.changes, "\n  ") + "\n")
+	first, err := r.newImager(n).rehearse(ctx)
+	if err != nil {
+		return err
+	}
+	text.WriteString(n.name + ": would change\n  " + strings.Join(append(first, n.update.changes...), "\n  ") + "\n")
 	bundle, err := r.project.Sign(n.update.Documents)
 	if err == nil {
 		_, err = n.link.deliver(ctx, bundle, true)

@@ -123,7 +123,7 @@ func (r *run) advance() error {
 
 func (r *run) show(n *node, awaited string) {
 	switch {
-	case !n.selected:
+	case !n.selected, errors.Is(n.sight.err, errImaging):
 	case !n.update.empty():
 		r.Progress.Step(n.name, "waiting for its turn, once "+awaited+" is ready")
 	case n.sight.err != nil || n.current():

@@ -29,6 +29,7 @@ type applyFlags struct {
 	claims, at []string
 	signed     string
 	dryRun     bool
+	registry   registryFlags
 }
 
 func applyCommand() *cobra.Command {
@@ -37,7 +38,8 @@ func applyCommand() *cobra.Command {
 		Use:   "apply-config",
 		Short: "Make the nodes match the cluster file",
 		Long: `Claim blank nodes, change the others, and wait until all are ready. It is safe to
-interrupt and to run again; a node that matches the file is left alone.
+interrupt and to run again; a node that matches the file is left alone. A blank
+node is first brought to the file's image, if that names one.
 
 Running etcd and control-plane nodes change one at a time. Without --timeout, a node
 that has joined before and stays silent for two minutes is given up on.`,
@@ -50,6 +52,7 @@ that has joined before and stays silent for two minutes is given up on.`,
 	cmd.Flags().StringSliceVar(&flags.claims, "claim", nil, "the code on a blank node's console, as `NODE=CODE`; may be repeated")
 	cmd.Flags().StringSliceVar(&flags.at, "at", nil, "where a node is for now, as `NODE=ADDRESS`; may be repeated")
 	cmd.Flags().StringVar(&flags.signed, "signed", "", "send this `FILE` from osctl render as it is; - is standard input")
+	flags.registry.add(cmd)
 	cli.AddTimeout(cmd, defaultTimeout)
 	return cmd
 }
@@ -66,6 +69,8 @@ func (f *applyFlags) run(cmd *cobra.Command, _ []string) error {
 	ctx, cancel := cli.WithTimeout(cmd)
 	defer cancel()
 	if !cmd.Flag("signed").Changed {
+		opts.Image = f.registry.source(p, opts.Progress)
+		defer opts.Image.Close()
 		return apply.Run(ctx, p, opts)
 	}
 	if len(opts.Nodes) > 1 {

@@ -21,21 +21,27 @@ const maxLine = 1 << 20
 func logsCommand() *cobra.Command {
 	var following bool
 	var tail uint32
+	var boot int32
 	cmd := &cobra.Command{
 		Use:   "logs SERVICE",
 		Short: "Print the log of a service",
 		Long: `Print the log of containerd, etcd, apiserver, controller-manager, scheduler, kubelet,
-proxy, flannel, machined or kernel. With several nodes, each line starts with its node.`,
+proxy, flannel, machined or kernel. With several nodes, each line starts with its node.
+
+With --boot -1, print what was kept of the last boot that failed. That includes "init".`,
 		Example: "  osctl logs kubelet -n w1 --tail 50 --follow",
 		Args:    cli.Args("SERVICE"),
 		RunE: onNodes(allNodes, func(ctx context.Context, cmd *cobra.Command, t target, args []string) error {
+			if boot != 0 && (boot != -1 || following) {
+				return cli.Usagef("--boot takes 0, or -1 for the last boot that failed, which cannot be followed")
+			}
 			var mu sync.Mutex
 			reader := func(node string) func(*client.Client) error {
 				prefix := ""
 				if len(t.nodes) > 1 {
 					prefix = node + ": "
 				}
-				r := &logReader{service: args[0], tail: tail, follow: following, print: func(line string) error {
+				r := &logReader{service: args[0], tail: tail, boot: boot, follow: following, print: func(line string) error {
 					mu.Lock()
 					defer mu.Unlock()
 					return printf(cmd, "%s%s\n", prefix, cli.Clean(line))
@@ -55,6 +61,7 @@ proxy, flannel, machined or kernel. With several nodes, each line starts with it
 	addNodes(cmd, "all")
 	cmd.Flags().BoolVar(&following, "follow", false, "go on to print new lines, across restarts of the node")
 	cmd.Flags().Uint32Var(&tail, "tail", 0, "start `N` lines before the end; 0 prints all")
+	cmd.Flags().Int32Var(&boot, "boot", 0, "which `BOOT` to read: 0 is this one, -1 the last that failed")
 	return cmd
 }
 
@@ -62,6 +69,7 @@ proxy, flannel, machined or kernel. With several nodes, each line starts with it
 type logReader struct {
 	service string
 	tail    uint32
+	boot    int32
 	follow  bool
 	print   func(line string) error
 
@@ -70,13 +78,13 @@ type logReader struct {
 }
 
 func (r *logReader) read(ctx context.Context, c *client.Client) error {
-	request := &machinev1.LogsRequest{Service: r.service, Follow: r.follow, Tail: r.tail}
+	request := &machinev1.LogsRequest{Service: r.service, Follow: r.follow, Tail: r.tail, Boot: r.boot}
 	skip := 0
 	if r.last != "" {
 		// The API has no offsets, so the place is found by content. A line that
 		// is gone was rotated away, or is from an earlier boot: then all is new.
 		count := 0
-		err := readLines(ctx, c, &machinev1.LogsRequest{Service: r.service}, func(line string) error {
+		err := readLines(ctx, c, &machinev1.LogsRequest{Service: r.service, Boot: r.boot}, func(line string) error {
 			if count++; line == r.last {
 				skip = count
 			}

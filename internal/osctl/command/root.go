@@ -55,6 +55,7 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand())
 	group("Inspect", statusCommand(), getCommand(), logsCommand())
 	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), imagesCommand())
+	group("Upgrade", upgradeCommand(), rollbackCommand(), imageCommand())
 	root.AddCommand(versionCommand())
 	root.AddCommand(extra...)
 	return root

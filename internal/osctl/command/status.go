@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
@@ -25,10 +26,16 @@ type nodeStatus struct {
 	Ready      bool     `json:"ready"`
 	Etcd       string   `json:"etcd"`
 	WaitingFor string   `json:"waitingFor"`
+
+	ImageDrift     bool     `json:"imageDrift,omitempty"`
+	OnTrial        bool     `json:"onTrial,omitempty"`
+	UpgradeFailure string   `json:"upgradeFailure,omitempty"`
+	Notices        []string `json:"notices,omitempty"`
 }
 
 func statusCommand() *cobra.Command {
 	var wait bool
+	var registry registryFlags
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show how each node is, and what it waits for",
@@ -43,6 +50,7 @@ is listed with that reason. To fail unless all are ready, use --wait.`,
 			} else {
 				err = s.once(ctx)
 			}
+			s.readImage(ctx, registry.source(t.project, nil))
 			printErr := s.print(cmd)
 			s.warn(ctx, cmd)
 			return errors.Join(err, printErr)
@@ -50,6 +58,7 @@ is listed with that reason. To fail unless all are ready, use --wait.`,
 	}
 	addNodes(cmd, "all")
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the nodes are ready")
+	registry.add(cmd)
 	cli.AddTimeout(cmd, defaultTimeout)
 	cli.AddOutput(cmd)
 	return cmd
@@ -65,6 +74,9 @@ type survey struct {
 	target
 	mu      sync.Mutex
 	answers []answer
+	// image is what the cluster file names, unless imageErr says why that is not known.
+	image    artifact.Release
+	imageErr error
 }
 
 // once fails only for nodes that refuse, since being down is a status like any other.
@@ -129,6 +141,7 @@ func (s *survey) row(i int) nodeStatus {
 		Name: s.nodes[i], Address: entry.Address, Roles: status.GetRoles(), Version: status.GetVersion(),
 		Generation: status.GetGeneration(), Ready: status.GetReady(), Etcd: "none",
 		WaitingFor: reach.WaitingFor(status, s.answers[i].err),
+		ImageDrift: s.drifts(i), OnTrial: status.GetOnTrial(), UpgradeFailure: status.GetUpgradeFailure(), Notices: status.GetNotices(),
 	}
 	if len(row.Roles) == 0 {
 		row.Roles = entry.Roles.Strings()
@@ -164,7 +177,7 @@ func (s *survey) print(cmd *cobra.Command) error {
 		}
 		table.Row(row.Name, row.Address, strings.Join(row.Roles, ","), row.Version, generation, yesNo(row.Ready), row.Etcd, row.WaitingFor)
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), s.printNotes(cmd))
 }
 
 func yesNo(yes bool) string {
@@ -176,6 +189,9 @@ func yesNo(yes bool) string {
 
 // warn reports what the table has no place for.
 func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
+	if s.imageErr != nil {
+		cmd.PrintErrln(cli.Clean("warning: cannot tell whether the nodes run the cluster file's image: " + s.imageErr.Error()))
+	}
 	server := ""
 	for i, node := range s.nodes {
 		status := s.answers[i].status

@@ -21,6 +21,10 @@ func (p *Project) RemoveNode(name string) error {
 	if err != nil {
 		return err
 	}
+	return p.save(text)
+}
+
+func (p *Project) save(text []byte) error {
 	// Replacing a link would leave the file that it points to as it was.
 	path, err := filepath.EvalSymlinks(p.File)
 	if err != nil {
