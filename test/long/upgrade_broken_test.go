@@ -26,13 +26,13 @@ func TestUpgradeBrokenImages(t *testing.T) {
 			Files: map[string][]byte{layout.Machined: harness.Program(t, "test/harness/testdata/hang")},
 		}})
 		c.SetTrialTimeout(30 * time.Second)
-		c.Must(harness.Match(`this machined hangs`, c.CheckFallsBack("etcd1", hanging, `within 30s`)))
+		c.Must(harness.Match(`this machined hangs`, c.CheckFallsBack("etcd1", hanging, `within 30s, and machined hung`)))
 		c.Must(harness.Match(`within 30s`, c.Osctl("logs", "init", "--boot", "-1", "-n", "etcd1")))
 		c.SetTrialTimeout(c.Patience)
 	})
 	c.Run(t, "RootIsAltered", func(t *testing.T, c *harness.Cluster) {
 		altered := harness.BuildImage(t, harness.Recipe{Name: "altered", Version: "v0.9.3", Changes: image.Changes{AlterBlocks: []int64{0}}})
-		console := c.CheckFallsBack("etcd1", altered, `altered`)
+		console := c.CheckFallsBack("etcd1", altered, `root has been altered`)
 		checkNeverRan(t, console, altered)
 	})
 	c.Run(t, "GoodSlotIsAlteredLater", goodSlotIsAltered)
@@ -76,7 +76,7 @@ func TestUpgradeKubeletNeverReady(t *testing.T) {
 	c.Patience = 20 * time.Minute
 	// Long enough for all else to come up, so that the Node is the only reason left.
 	c.SetTrialTimeout(4 * time.Minute)
-	c.CheckFallsBack("cp1", broken, `Ready`)
+	c.CheckFallsBack("cp1", broken, `the Node to become Ready`)
 	c.CheckNodes("cp1")
 	c.Must(harness.Match(`cni plugin not initialized`, c.Osctl("logs", "kubelet", "--boot", "-1", "-n", "cp1")))
 }

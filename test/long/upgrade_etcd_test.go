@@ -31,6 +31,7 @@ func TestUpgradeEtcd(t *testing.T) {
 		// Staging is over, and with it the load that could cause an election.
 		leader := leaderSeenBy(c, others(steps.Await(rollout, harness.StepAddEntry).Node)[0])
 		rollout.Wait()
+		c.Must(harness.Match(`(?s)snapshot is at.*`+leader+`: handing over`, rollout.Output()))
 		c.CheckVersion(next.Version)
 		checkOneAtATime(t, steps, leader, len(members))
 		checkQuorumHeld(t, writer)
@@ -40,9 +41,9 @@ func TestUpgradeEtcd(t *testing.T) {
 		rollout := c.Start(c.RollbackArgs()...)
 		away := steps.Await(rollout, harness.StepReboot).Node
 		// It stays away for as long as the test needs.
-		c.CutNow(away)
+		c.Osctl("cluster", "partition", away)
 		change := changeFlagsOutOfTurn(t, c, others(away)[0])
-		c.PowerOn(away)
+		c.Osctl("cluster", "heal")
 		rollout.Wait()
 		change()
 		c.WaitReady()
@@ -53,8 +54,8 @@ func TestUpgradeEtcd(t *testing.T) {
 		steps := c.FollowSteps(members...)
 		c.Cut("etcd3")
 		c.WaitReady("etcd1", "etcd2")
-		c.Refuses(`etcd3`, c.UpgradeArgs(next.File, "--dry-run")...)
-		c.Refuses(`etcd3`, c.UpgradeArgs(next.File)...)
+		c.Refuses(`etcd3, which is down`, c.UpgradeArgs(next.File, "--dry-run")...)
+		c.Refuses(`etcd3, which is down`, c.UpgradeArgs(next.File)...)
 		if begun := steps.Seen(harness.StepAddEntry, harness.StepReboot); len(begun) > 0 {
 			t.Errorf("a second member went down: %v", begun)
 		}
@@ -62,7 +63,7 @@ func TestUpgradeEtcd(t *testing.T) {
 		c.WaitVoters(members...)
 		c.CheckVersion(first)
 	})
-	c.Run(t, "RestOfTheClusterDown", func(t *testing.T, c *harness.Cluster) { restIsDown(t, c, next) })
+	c.Run(t, "RestOfTheClusterDown", func(t *testing.T, c *harness.Cluster) { restIsDown(t, c, first, next) })
 	if now := c.WaitVoters(members...); now != cluster {
 		t.Errorf("the cluster was %s and now is %s", cluster, now)
 	}
@@ -88,7 +89,7 @@ func changeFlagsOutOfTurn(t *testing.T, c *harness.Cluster, member string) (fini
 }
 
 // restIsDown leaves one member alone with a good image on trial.
-func restIsDown(t *testing.T, c *harness.Cluster, next harness.Image) {
+func restIsDown(t *testing.T, c *harness.Cluster, first string, next harness.Image) {
 	const trial = time.Minute
 	c.SetTrialTimeout(trial)
 	steps := c.FollowSteps(members...)
@@ -99,14 +100,13 @@ func restIsDown(t *testing.T, c *harness.Cluster, next harness.Image) {
 	steps.Await(rollout, harness.StepTrial)
 	rollout.Kill()
 
-	// What must not happen takes this long to: the trial runs out, the node
-	// falls back, and its patience with the old image runs out as well.
-	time.Sleep(2*trial + trial/2)
-	boots := strings.Count(c.Console(alone)[seen:], harness.Banner)
-	t.Logf("alone, %s booted %d times, and says: %+v", alone, boots, c.Status(alone))
-	if boots < 1 || boots > 2 || len(steps.Seen(harness.StepTrial)) != 1 {
-		t.Errorf("want one trial and at most one fallback; got %d boots and %v", boots, steps.Seen(harness.UpgradeSteps...))
+	c.WaitConsole(alone, seen, harness.Banner+first)
+	// The old image is no healthier. A node that judged it too would give up within this time.
+	time.Sleep(trial + trial/4)
+	if console := c.Console(alone)[seen:]; strings.Count(console, harness.Banner) != 2 || strings.Count(console, "going back") != 1 {
+		t.Errorf("want one trial and one fallback:\n%s", console)
 	}
+	c.Must(harness.Match(`not healthy within`, c.Status(alone).UpgradeFailure))
 	c.PowerOn(others(alone)...)
 	c.WaitVoters(members...)
 	c.SetTrialTimeout(c.Patience)

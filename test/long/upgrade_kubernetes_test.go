@@ -71,7 +71,9 @@ func TestUpgradeKubernetes(t *testing.T) {
 	c.Run(t, "DisruptionBudgetBlocks", func(_ *testing.T, c *harness.Cluster) {
 		c.Kubectl("create", "poddisruptionbudget", budget, "--selector", "app=demo", "--min-available", "1")
 		c.Kubectl("wait", "poddisruptionbudget/"+budget, "--for", "jsonpath={.status.currentHealthy}=1", "--timeout", c.Patience.String())
-		c.Refuses(budget, c.UpgradeArgs(reference, "--drain-timeout", "20s")...)
+		blocks := `PodDisruptionBudget \S*` + budget
+		c.Refuses(blocks, c.UpgradeArgs(reference, "--drain-timeout", "30s")...)
+		c.Refuses(blocks, c.UpgradeArgs(reference, "--dry-run")...)
 		c.CheckVersion(first.Version, "w1")
 		c.Must(harness.Match(`^Running$`, c.Kubectl("get", "pods", "-l", "app=demo", "-o", "jsonpath={.items[*].status.phase}")))
 		c.Kubectl("delete", "poddisruptionbudget", budget)
@@ -94,7 +96,8 @@ func TestUpgradeKubernetes(t *testing.T) {
 	c.Run(t, "BackFromAFile", func(t *testing.T, c *harness.Cluster) {
 		steps := c.FollowSteps("cp1", "w1")
 		c.Upgrade(first)
-		checkOneAtATime(t, steps, "w1", 2)
+		// A kubelet may not be newer than its apiserver, so on the way back workers go first.
+		checkOneAtATime(t, steps, "cp1", 2)
 		checkCordons(c, false, false)
 		checkIntact(c)
 	})

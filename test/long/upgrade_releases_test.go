@@ -54,8 +54,8 @@ func badImagesAreRefused(t *testing.T, c *harness.Cluster, running harness.Image
 		{"Unsigned", build("unsigned", image.Changes{Unsigned: true}), `is not signed`},
 		{"Damaged", c.WriteFile("damaged.oci.tar", whole), `is damaged`},
 		{"Truncated", truncated, `is truncated`},
-		{"TooLarge", build("large", image.Changes{PadRoot: harness.SlotSize + 1<<20}), `slot`},
-		{"OtherArchitecture", build("arm64", image.Changes{Architecture: "arm64"}), `arm64`},
+		{"TooLarge", build("large", image.Changes{PadRoot: harness.SlotSize + 1<<20}), `is too large`},
+		{"OtherArchitecture", build("arm64", image.Changes{Architecture: "arm64"}), `is for arm64`},
 		{"SkippedMinor", build("skipped", image.Changes{Kubernetes: fmt.Sprintf("v1.%d.0", minor+2)}), `cannot skip a minor version`},
 	} {
 		c.Run(t, bad.name, func(t *testing.T, c *harness.Cluster) {
