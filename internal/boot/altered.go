@@ -11,8 +11,8 @@ import (
 
 // watchAlteredBlocks explains each block that dm-verity refuses, for as long as
 // the machine runs. The reader of such a block sees only an I/O error or SIGBUS;
-// the kernel's log alone has the cause.
-func watchAlteredBlocks(console io.Writer, part partition) error {
+// the kernel's log alone has the cause. It calls first for the first such block.
+func watchAlteredBlocks(console io.Writer, part partition, first func(block string)) error {
 	kmsg, err := os.Open("/dev/kmsg")
 	if err != nil {
 		return err
@@ -20,12 +20,12 @@ func watchAlteredBlocks(console io.Writer, part partition) error {
 	if _, err := kmsg.Seek(0, io.SeekEnd); err != nil {
 		return errors.Join(err, kmsg.Close())
 	}
-	go reportAlteredBlocks(console, kmsg, part)
+	go reportAlteredBlocks(console, kmsg, part, first)
 	return nil
 }
 
 // reportAlteredBlocks expects one record from each read of kmsg.
-func reportAlteredBlocks(console io.Writer, kmsg io.Reader, part partition) {
+func reportAlteredBlocks(console io.Writer, kmsg io.Reader, part partition, first func(block string)) {
 	reported := map[string]bool{}
 	record := make([]byte, 8192)
 	for {
@@ -41,6 +41,9 @@ func reportAlteredBlocks(console io.Writer, kmsg io.Reader, part partition) {
 			reported[block] = true
 			say(console, "verity: %s of the root file system on %s has been altered or damaged. "+
 				"Its content is refused and will not run. Write the image to the disk again.", block, part)
+			if len(reported) == 1 {
+				first(block)
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"bytes"
 	"os"
 	"strings"
 	"sync"
@@ -17,6 +18,8 @@ const consoleLimit = time.Second
 type consoles struct {
 	mu    sync.Mutex
 	files []*os.File
+	// kept is the end of what was written, in whole lines.
+	kept []byte
 }
 
 func openConsoles() *consoles {
@@ -38,11 +41,21 @@ func openConsoles() *consoles {
 func (c *consoles) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.kept = append(c.kept, p...); len(c.kept) > keptLog {
+		_, rest, _ := bytes.Cut(c.kept[len(c.kept)-keptLog/2:], []byte("\n"))
+		c.kept = bytes.Clone(rest)
+	}
 	for _, f := range c.files {
 		_ = f.SetWriteDeadline(time.Now().Add(consoleLimit))
 		_, _ = f.Write(p)
 	}
 	return len(p), nil
+}
+
+func (c *consoles) recent() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return string(c.kept)
 }
 
 // drain waits until the last words have left the serial port.

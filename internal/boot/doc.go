@@ -7,9 +7,12 @@
 // itself again from there: running from memory, it can still speak and power
 // off when the root is damaged.
 //
+// init feeds the hardware watchdog, and falls back to the other image when this
+// one misses the deadline of its trial, or a block of its root is altered.
+//
 // In namespaces a provider has prepared all that, and init only supervises.
 //
 // init owns the API file systems, layout.BootDiskFile and layout.PowerFile. It
 // has one child, machined, and reaps every orphan. It knows nothing of the
-// config, and imports only the standard library, x/sys and layout.
+// config, and imports only the standard library, x/sys, layout and bootentry.
 package boot

@@ -5,16 +5,18 @@ import (
 	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/internal/bootentry"
 	"github.com/keelson-os/keelson/internal/layout"
 )
 
 // BaseModules are loaded on every machine, in this order, before any driver.
 // The initramfs has no modprobe for the kernel to call, so the checksum that
 // erofs asks for has to be there first.
-var BaseModules = []string{"button", "evdev", "crc32c_generic", "erofs", "dm_verity", "efivarfs"}
+var BaseModules = append([]string{"i6300esb", "button", "evdev", "crc32c_generic", "erofs", "dm_verity", "efivarfs"}, bootentry.Modules...)
 
 // openFilesLimit replaces the kernel's 4,096 for every process of the node.
 const openFilesLimit = 1 << 20
@@ -26,21 +28,25 @@ func runOnMachine() {
 		return
 	}
 	console := openConsoles()
+	g := newGuard(console, sig)
 	var power string
-	if output, err := bootMachine(console, sig); err != nil {
-		// A reboot would fail the same way, and wipe the reason off the screen.
+	if output, err := bootMachine(console, sig, g); err != nil {
+		// With no image to fall back to, a reboot would fail the same way, and wipe
+		// the reason off the screen. An altered block, if that is the cause, speaks first.
 		say(console, "cannot boot: %v", err)
-		say(console, "nothing more will happen; press the power button to turn the machine off")
+		time.AfterFunc(time.Second, func() { g.failTrial(fmt.Sprintf("it could not boot (%v)", err)) })
+		say(console, "unless there is an image to go back to, nothing more will happen; press the power button to turn the machine off")
 		power = powerFor(<-sig.power)
 	} else {
 		say(console, "starting machined, %.1f s after the kernel", uptime())
 		power = newSupervisor(console, output, sig).run()
 	}
+	g.goingDown()
 	shutDown(console, sig, power)
 }
 
 // bootMachine makes the verified root the root, and returns machined's output.
-func bootMachine(console io.Writer, sig signals) (*os.File, error) {
+func bootMachine(console io.Writer, sig signals, g *guard) (*os.File, error) {
 	if err := unix.Reboot(unix.LINUX_REBOOT_CMD_CAD_OFF); err != nil {
 		return nil, fmt.Errorf("take over Ctrl-Alt-Del: %w", err)
 	}
@@ -48,13 +54,17 @@ func bootMachine(console io.Writer, sig signals) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	go feedWatchdogs(console, g.starve)
 	watchPowerButton(console, sig.power)
 
-	disk, err := mountRoot(console, modules, sig)
+	disk, err := mountRoot(console, modules, sig, g)
 	if err != nil {
 		return nil, err
 	}
 	if err := prepareRoot(disk); err != nil {
+		return nil, err
+	}
+	if err := g.handOver(); err != nil {
 		return nil, err
 	}
 	r, w, err := os.Pipe()
@@ -82,7 +92,7 @@ func loadBaseModules(console io.Writer) (*moduleSet, error) {
 }
 
 // mountRoot returns the kernel's name of the disk that the root is on.
-func mountRoot(console io.Writer, modules *moduleSet, sig signals) (string, error) {
+func mountRoot(console io.Writer, modules *moduleSet, sig signals, g *guard) (string, error) {
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
 		return "", err
@@ -95,13 +105,16 @@ func mountRoot(console io.Writer, modules *moduleSet, sig signals) (string, erro
 	if err != nil {
 		return "", err
 	}
-	if err := watchAlteredBlocks(console, part); err != nil {
+	g.begin(root, part)
+	if err := watchAlteredBlocks(console, part, g.failAltered); err != nil {
 		return "", err
 	}
 	device, err := openVerity(root, part)
 	if err != nil {
 		return "", fmt.Errorf("open dm-verity on %s: %w; write the image to the disk again", part, err)
 	}
+	g.paths.Lock()
+	defer g.paths.Unlock()
 	if err := switchRoot(device); err != nil {
 		return "", fmt.Errorf("the root on %s: %w; write the image to the disk again", part, err)
 	}

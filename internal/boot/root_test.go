@@ -101,6 +101,7 @@ func (r *records) Read(p []byte) (int, error) {
 
 func TestEachAlteredBlockIsReportedOnce(t *testing.T) {
 	var console strings.Builder
+	var first []string
 	reportAlteredBlocks(&console, &records{
 		"3,1,1,-;device-mapper: verity: 254:2: data block 7 is corrupted\n",
 		"3,2,2,-;device-mapper: verity: 254:2: data block 7 is corrupted\n",
@@ -108,7 +109,10 @@ func TestEachAlteredBlockIsReportedOnce(t *testing.T) {
 		"11,4,4,-;device-mapper: verity: 254:2: data block 9 is corrupted\n", // from a process
 		"",
 		"3,9,9,-;device-mapper: verity: 254:2: metadata block 10 is corrupted\n",
-	}, partition{label: "ROOT-A", name: "vda2", device: "254:2"})
+	}, partition{label: "ROOT-A", name: "vda2", device: "254:2"}, func(block string) { first = append(first, block) })
+	if !slices.Equal(first, []string{"data block 7"}) {
+		t.Errorf("the boot was failed for %q", first)
+	}
 
 	var got []string
 	for line := range strings.Lines(console.String()) {

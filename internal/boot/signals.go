@@ -12,6 +12,8 @@ import (
 // os/signal drop another.
 type signals struct {
 	power, child, forward chan os.Signal
+	// hurry is closed when a shutdown is to wait for machined no longer.
+	hurry chan struct{}
 }
 
 func catchSignals() signals {
@@ -28,6 +30,7 @@ func catchSignals() signals {
 		power:   catch(syscall.SIGTERM, syscall.SIGUSR2, syscall.SIGINT),
 		child:   catch(syscall.SIGCHLD),
 		forward: catch(syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGQUIT),
+		hurry:   make(chan struct{}),
 	}
 }
 

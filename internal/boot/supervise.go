@@ -59,6 +59,10 @@ func (s *supervisor) run() string {
 				deadline = time.After(s.shutdownLimit)
 				s.beginShutdown()
 			}
+		case <-s.signals.hurry:
+			say(s.console, "machined has not stopped the node; going on without it")
+			s.state.request(layout.PowerReboot)
+			s.done = true
 		case <-deadline:
 			say(s.console, "machined has not stopped the node within %s; going on without it", s.shutdownLimit)
 			s.done = true

@@ -34,7 +34,7 @@ func supervise(t *testing.T, limit time.Duration, script string) supervised {
 	if err := r.SetReadDeadline(time.Now().Add(time.Minute)); err != nil {
 		t.Fatal(err)
 	}
-	sig := signals{power: make(chan os.Signal, 2), child: make(chan os.Signal, 1), forward: make(chan os.Signal, 1)}
+	sig := signals{power: make(chan os.Signal, 2), child: make(chan os.Signal, 1), forward: make(chan os.Signal, 1), hurry: make(chan struct{})}
 	signal.Notify(sig.child, syscall.SIGCHLD)
 	t.Cleanup(func() {
 		signal.Stop(sig.child)

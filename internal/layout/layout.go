@@ -95,3 +95,7 @@ const (
 	// MemoryLogDir holds NAME.log for each log that has not reached DATA.
 	MemoryLogDir = RunDir + "/logs"
 )
+
+// TrialLogDir holds the logs of an image on trial. They join the others if it
+// passes, and stay here until the next trial if it fails.
+const TrialLogDir = DataDir + "/log/keelson/trial"

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/cluster/addons"
 	"github.com/keelson-os/keelson/internal/cluster/cni"
 	"github.com/keelson-os/keelson/internal/cluster/containerd"
@@ -38,6 +39,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/service"
 	"github.com/keelson-os/keelson/internal/machined/sysctl"
+	"github.com/keelson-os/keelson/internal/machined/upgrade"
 	"github.com/keelson-os/keelson/internal/version"
 )
 
@@ -54,6 +56,10 @@ func Run(ctx context.Context) error {
 		return err
 	}
 	logs.Setup()
+	// The version is the image's, so that a new one needs no new machined.
+	if installed, err := artifact.ReadInstalled(artifact.ReleaseFile); err == nil {
+		version.Version = installed.Version
+	}
 	slog.Info("starting", "version", version.Version)
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
@@ -110,6 +116,8 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 	peers := routing.NewPeers(g, servers)
 	clients := etcd.NewClients(g, peers.DialEtcd)
 	cluster := &join.Server{Graph: g, Directory: servers, Registry: registry.New(clients), Etcd: clients, Disruptions: etcd.NewDisruptions(g, clients)}
+	machine := &api.Machine{Graph: g, Platform: p, Config: store, Services: services, Cluster: cluster, InstanceID: rand.Text()}
+	machine.Upgrade = upgrade.New(g, p, machine.Power(), os.Stdout)
 	err = g.Add(slices.Concat(
 		modules.Controllers(p),
 		disk.Controllers(p),
@@ -131,7 +139,8 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		node.Controllers(),
 		tunnels.Controllers(),
 		addons.Controllers(),
+		machine.Upgrade.Controllers(),
 		console.Controllers(os.Stdout),
 	)...)
-	return &api.Machine{Graph: g, Platform: p, Config: store, Services: services, Cluster: cluster, InstanceID: rand.Text()}, tunnels, err
+	return machine, tunnels, err
 }

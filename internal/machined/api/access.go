@@ -3,7 +3,9 @@ package api
 import (
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
+	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
 )
 
 // audience is a set of kinds of caller.
@@ -41,6 +43,18 @@ var access = map[string]audience{
 	machinev1.MachineService_LoadImages_FullMethodName:     admins,
 	machinev1.MachineService_RemoveNode_FullMethodName:     admins,
 	machinev1.MachineService_Reset_FullMethodName:          admins,
+
+	upgradev1.UpgradeService_Slots_FullMethodName:    people | claimants,
+	upgradev1.UpgradeService_Stage_FullMethodName:    admins | claimants,
+	upgradev1.UpgradeService_Activate_FullMethodName: admins | claimants,
+
+	rolloutv1.RolloutService_Survey_FullMethodName:   people,
+	rolloutv1.RolloutService_Hold_FullMethodName:     admins,
+	rolloutv1.RolloutService_Release_FullMethodName:  admins,
+	rolloutv1.RolloutService_Snapshot_FullMethodName: admins,
+	rolloutv1.RolloutService_HandOver_FullMethodName: admins,
+	rolloutv1.RolloutService_Drain_FullMethodName:    admins,
+	rolloutv1.RolloutService_Uncordon_FullMethodName: admins,
 
 	clusterv1.ClusterService_Describe_FullMethodName:    visitors,
 	clusterv1.ClusterService_Admit_FullMethodName:       candidates,

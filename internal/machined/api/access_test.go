@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/internal/cluster/join"
+	"github.com/keelson-os/keelson/internal/machined/upgrade"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
@@ -16,7 +17,7 @@ import (
 
 func TestEveryCallHasItsAudience(t *testing.T) {
 	served := 0
-	for service, info := range newServer(&Machine{Cluster: &join.Server{}}, tunnelv1.UnimplementedTunnelServiceServer{}).GetServiceInfo() {
+	for service, info := range newServer(&Machine{Cluster: &join.Server{}, Upgrade: &upgrade.Node{}}, tunnelv1.UnimplementedTunnelServiceServer{}).GetServiceInfo() {
 		for _, method := range info.Methods {
 			served++
 			if name := "/" + service + "/" + method.Name; access[name] == 0 {

@@ -71,7 +71,12 @@ func listKinds(kinds []graph.Info, stream machinev1.MachineService_GetServer) er
 
 // Logs implements machinev1.MachineServiceServer.
 func (m *Machine) Logs(request *machinev1.LogsRequest, stream machinev1.MachineService_LogsServer) error {
-	err := logs.Stream(stream.Context(), request.GetService(), request.GetFollow(), int(request.GetTail()), logWriter{stream})
+	var err error
+	if request.GetBoot() != 0 {
+		err = m.failedLog(request, logWriter{stream})
+	} else {
+		err = logs.Stream(stream.Context(), request.GetService(), request.GetFollow(), int(request.GetTail()), logWriter{stream})
+	}
 	if errors.Is(err, logs.ErrUnknown) {
 		return status.Error(codes.NotFound, err.Error())
 	}

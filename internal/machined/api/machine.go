@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/service"
+	"github.com/keelson-os/keelson/internal/machined/upgrade"
 	"github.com/keelson-os/keelson/internal/version"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
@@ -29,6 +30,7 @@ type Machine struct {
 	Config   *config.Store
 	Services *service.Supervisor
 	Cluster  *join.Server
+	Upgrade  *upgrade.Node
 	// InstanceID names this run of machined, and Exit ends it.
 	InstanceID string
 	Exit       func()
@@ -62,7 +64,8 @@ func (m *Machine) Status(context.Context, *machinev1.StatusRequest) (*machinev1.
 		}
 	}
 	m.reportWaits(cfg, reply)
-	reply.Ready = configured && len(reply.WaitingFor) == 0
+	m.reportImage(reply)
+	reply.Ready = configured && len(reply.WaitingFor) == 0 && !reply.OnTrial
 	return reply, nil
 }
 

@@ -14,11 +14,14 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/keelson-os/keelson/internal/cluster/rollout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
+	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -26,6 +29,8 @@ import (
 const (
 	// maxRequest holds three documents from the largest cluster file.
 	maxRequest = 16 << 20
+	// window bounds what a sender can put in memory ahead of a slow disk. gRPC would let it grow to 16 MiB.
+	window = 4 << 20
 	// farewell is how long the last answers get to leave. Streams never end by themselves.
 	farewell = 200 * time.Millisecond
 )
@@ -58,12 +63,16 @@ func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Serv
 		grpc.UnaryInterceptor(g.unary),
 		grpc.StreamInterceptor(g.stream),
 		grpc.MaxRecvMsgSize(maxRequest),
+		grpc.StaticStreamWindowSize(window),
+		grpc.StaticConnWindowSize(4*window),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * client.KeepaliveInterval, Timeout: 2 * client.KeepaliveInterval}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveInterval / 2, PermitWithoutStream: true}),
 	)
 	machinev1.RegisterMachineServiceServer(server, machine)
 	clusterv1.RegisterClusterServiceServer(server, machine.Cluster)
 	tunnelv1.RegisterTunnelServiceServer(server, tunnel)
+	upgradev1.RegisterUpgradeServiceServer(server, machine.Upgrade)
+	rolloutv1.RegisterRolloutServiceServer(server, &rollout.Server{Graph: machine.Graph, Etcd: machine.Cluster.Etcd, Disruptions: machine.Cluster.Disruptions})
 	return server
 }
 

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/layout"
@@ -36,7 +37,10 @@ type Store struct {
 	current *document.Config
 	// unusable is why a stored or seeded config was not taken.
 	unusable error
-	wake     func()
+	// newer holds the stored settings while the node runs others, and notice says so.
+	newer  document.Envelope
+	notice atomic.Pointer[string]
+	wake   func()
 	// published is closed once the graph has current.
 	published chan struct{}
 }
@@ -107,7 +111,13 @@ func (s *Store) open(dir string) error {
 	if err == nil {
 		s.current, err = document.Open(bundle)
 	}
-	if err != nil {
+	if err == nil {
+		remember(dir, bundle.Settings)
+	} else if older, notice := openOlder(dir, bundle, err); older != nil {
+		slog.Warn("the stored settings are too new", "notice", notice)
+		s.current, s.newer = older, bundle.Settings
+		s.notice.Store(&notice)
+	} else {
 		s.unusable = fmt.Errorf("the stored one was refused: %w", err)
 	}
 	return nil
@@ -131,7 +141,8 @@ func (s *Store) openSeed(dir string) error {
 }
 
 func (s *Store) save(dir string, next *document.Config) error {
-	data, err := json.Marshal(next.Bundle)
+	bundle, stillOlder := s.toStore(next)
+	data, err := json.Marshal(bundle)
 	if err == nil {
 		err = atomicfile.Write(bundlePath(dir), data, 0o600)
 	}
@@ -139,6 +150,11 @@ func (s *Store) save(dir string, next *document.Config) error {
 		return fmt.Errorf("%w: %w", ErrStorage, err)
 	}
 	s.current = next
+	remember(dir, next.Bundle.Settings)
+	if !stillOlder {
+		s.newer = nil
+		s.notice.Store(nil)
+	}
 	slog.Info("stored a config", "generation", next.Settings.Generation)
 	return nil
 }

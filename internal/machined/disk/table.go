@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"github.com/google/uuid"
 	"github.com/siderolabs/go-blockdevice/v2/partitioning/gpt"
@@ -26,9 +27,14 @@ type partition struct {
 	blank        bool
 }
 
+// tableLock keeps an upgrade and a disk that has grown from undoing each other's edit.
+var tableLock sync.Mutex
+
 // editTable runs edit, writes the table if edit changed it or one of its two
 // copies is damaged, and returns the partitions by name.
 func editTable(dev gpt.Device, edit func(*gpt.Table) (changed bool, err error)) (map[string]partition, error) {
+	tableLock.Lock()
+	defer tableLock.Unlock()
 	staged := &stagedDevice{Device: dev}
 	table, err := gpt.Read(staged)
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/keelson-os/keelson/internal/layout"
@@ -23,7 +22,7 @@ const (
 )
 
 // Node holds the logs of this node. There is one, as there is one default logger.
-var Node = NewStore(layout.RunDir + "/logs")
+var Node = NewStore(layout.MemoryLogDir)
 
 // Store is a set of logs.
 type Store struct {
@@ -63,12 +62,7 @@ func (s *Store) names() []string {
 		names = append(names, name)
 	}
 	for _, dir := range []string{s.runDir, s.diskDir} {
-		entries, _ := os.ReadDir(dir) // A folder that cannot be read has no logs to offer.
-		for _, entry := range entries {
-			if name, ok := strings.CutSuffix(strings.TrimSuffix(entry.Name(), ".1"), ".log"); ok {
-				names = append(names, name)
-			}
-		}
+		names = append(names, namesIn(dir)...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -118,15 +112,26 @@ func catchCrashes(log *Log, path string) error {
 func Controllers() []graph.Controller { return []graph.Controller{Node.controller()} }
 
 func (s *Store) controller() graph.Controller {
+	apart := false
 	return graph.Controller{
 		Name:   "logs",
-		Inputs: graph.Kinds{resources.Volume},
+		Inputs: graph.Kinds{resources.Volume, resources.Trial},
 		Reconcile: func(_ context.Context, tx *graph.Tx) error {
 			data, ok := resources.Volume.GetID(tx, layout.PartitionData)
 			if !ok {
 				return s.keepIn("")
 			}
-			return s.keepIn(filepath.Join(data.Path, "log", "keelson"))
+			dir := filepath.Join(data.Path, "log", "keelson")
+			trialDir := filepath.Join(dir, filepath.Base(layout.TrialLogDir))
+			// The trial is published long before DATA is mounted.
+			if trial, _ := resources.Trial.Get(tx); trial.OnTrial {
+				apart = true
+				return s.keepIn(trialDir)
+			} else if apart {
+				apart = false
+				return s.endTrial(trialDir, dir)
+			}
+			return s.keepIn(dir)
 		},
 		Stop:     func(context.Context, *graph.Tx) error { return s.keepIn("") },
 		Outlasts: []string{"kubelet", "pods", "containerd", "flannel", "proxy", "control-plane", "etcd"},

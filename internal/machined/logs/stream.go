@@ -99,7 +99,7 @@ func (f *follower) take() []byte {
 
 // segment is a file as long as it was at one moment. Being open, it outlives rotation.
 type segment struct {
-	file *os.File
+	file segmentFile
 	size int64
 }
 

@@ -510,7 +510,8 @@ type ActivateRequest struct {
 	RootHash string `protobuf:"bytes,1,opt,name=root_hash,json=rootHash,proto3" json:"root_hash,omitempty"`
 	// Check, and change nothing.
 	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// Stop an etcd voter even if that costs quorum.
+	// Stop an etcd voter of a cluster that is too small to keep its quorum. The
+	// disruption key is taken all the same.
 	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

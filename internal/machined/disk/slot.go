@@ -1,0 +1,45 @@
+package disk
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+	"github.com/siderolabs/go-blockdevice/v2/block"
+	"github.com/siderolabs/go-blockdevice/v2/partitioning/gpt"
+)
+
+// NameSlot gives a root partition the UUID by which init finds the root with that
+// hash. The disk may be in use: the kernel is not told, as init reads the table itself.
+func NameSlot(disk, slot, rootHash string) (err error) {
+	file, err := block.NewFromPath(disk, block.OpenForWrite())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	dev, err := gpt.DeviceFromBlockDevice(file)
+	if err != nil {
+		return err
+	}
+	return nameSlot(dev, slot, rootHash)
+}
+
+func nameSlot(dev gpt.Device, slot, rootHash string) error {
+	var id uuid.UUID
+	hash, err := hex.DecodeString(rootHash)
+	if err != nil || copy(id[:], hash) != len(id) {
+		return fmt.Errorf("%q is not a root hash", rootHash)
+	}
+	_, err = editTable(dev, func(table *gpt.Table) (bool, error) {
+		i := indexOf(table, slot)
+		if i < 0 {
+			return false, fmt.Errorf("the disk has no %s partition", slot)
+		}
+		p := table.Partitions()[i]
+		changed := p.PartGUID != id
+		p.PartGUID = id
+		return changed, nil
+	})
+	return err
+}
