@@ -7,16 +7,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/machined"
-	"github.com/keelson-os/keelson/internal/version"
 )
 
 func main() {
-	// Without the file, the node must still answer: only upgrades depend on it.
-	if installed, err := artifact.ReadInstalled(artifact.ReleaseFile); err == nil {
-		version.Version = installed.Version
-	}
 	if err := machined.Run(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "machined:", err)
 		os.Exit(1)
