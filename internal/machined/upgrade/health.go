@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/keelson-os/keelson/internal/cluster/node"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -14,9 +15,17 @@ import (
 type Health struct {
 	Configured bool `json:"configured,omitempty"`
 	Ready      bool `json:"ready,omitempty"`
-	// Runtime means that containerd was healthy, which takes no other node.
-	Runtime bool `json:"runtime,omitempty"`
+	// NodeReady and Services hold a node that waited for something else to what did work.
+	NodeReady bool `json:"nodeReady,omitempty"`
+	// Services are those of vital that were healthy.
+	Services []string `json:"services,omitempty"`
 }
+
+// vital leaves out the services that stay healthy while the cluster is down, but cannot start then.
+var vital = []string{resources.Containerd, resources.Etcd, resources.APIServer}
+
+// nodeController is the one that waits while the Node is not Ready.
+const nodeController = "node"
 
 var strictest = Health{Configured: true, Ready: true}
 
@@ -32,13 +41,25 @@ func othersWait(g *graph.Graph) (reasons []string) {
 
 func healthOf(g *graph.Graph) Health {
 	_, configured := resources.Config.Get(g)
-	runtime, _ := resources.Service.GetID(g, resources.Containerd)
-	return Health{Configured: configured, Ready: configured && len(othersWait(g)) == 0, Runtime: runtime.Healthy}
+	_, posted := node.Registered.Get(g)
+	_, waits := graph.Waits.GetID(g, nodeController)
+	apiservers, _ := resources.Balancer.GetID(g, resources.APIServer)
+	health := Health{
+		Configured: configured,
+		Ready:      configured && len(othersWait(g)) == 0,
+		NodeReady:  posted && !waits && len(apiservers.Healthy) > 0,
+	}
+	for _, name := range vital {
+		if status, _ := resources.Service.GetID(g, name); status.Healthy {
+			health.Services = append(health.Services, name)
+		}
+	}
+	return health
 }
 
 // lacks lists what keeps the node from being as it was, first cause first. A node
-// that was not ready need only be healthy by itself: the cause may lie elsewhere,
-// or be what the new image is to mend.
+// that was not ready need only be healthy by itself, and lose nothing that worked:
+// the cause may lie elsewhere, or be what the new image is to mend.
 func lacks(g *graph.Graph, before Health) []string {
 	if before.Ready {
 		// No waits say nothing while controllers have yet to run, so look before and after.
@@ -50,7 +71,7 @@ func lacks(g *graph.Graph, before Health) []string {
 		}
 	}
 	var reasons []string
-	for _, err := range lacksLocally(g, before) {
+	for _, err := range essentials(g, before) {
 		if w, ok := errors.AsType[*wait.Error](err); ok {
 			reasons = append(reasons, w.Reason)
 		}
@@ -58,7 +79,7 @@ func lacks(g *graph.Graph, before Health) []string {
 	return slices.Compact(reasons)
 }
 
-func lacksLocally(r graph.Reader, before Health) []error {
+func essentials(r graph.Reader, before Health) []error {
 	errs := []error{need(resources.Modules.Need(r))}
 	for _, name := range []string{layout.PartitionMeta, layout.PartitionState, layout.PartitionEtcd, layout.PartitionData} {
 		errs = append(errs, need(resources.Volume.NeedID(r, name)))
@@ -68,8 +89,13 @@ func lacksLocally(r graph.Reader, before Health) []error {
 	if before.Configured {
 		errs = append(errs, need(resources.Config.Need(r)))
 	}
-	if runtime, _ := resources.Service.GetID(r, resources.Containerd); before.Runtime && !runtime.Healthy {
-		errs = append(errs, wait.For("%s to become healthy", resources.Containerd))
+	for _, name := range vital {
+		if status, _ := resources.Service.GetID(r, name); slices.Contains(before.Services, name) && !status.Healthy {
+			errs = append(errs, wait.For("%s to become healthy", name))
+		}
+	}
+	if before.NodeReady {
+		errs = append(errs, need(node.Registered.Need(r)))
 	}
 	return errs
 }
