@@ -47,6 +47,7 @@ type machine struct {
 	loaded           int64
 	// dropAnswer has machined die after it has carried out the next request.
 	dropAnswer bool
+	disk       disk
 }
 
 func (m *machine) lock() func() {
@@ -64,6 +65,7 @@ func (m *machine) start() {
 	m.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{ClientAuth: tls.RequireAnyClientCert, GetCertificate: m.certificate})))
 	machinev1.RegisterMachineServiceServer(m.server, m)
 	tunnelv1.RegisterTunnelServiceServer(m.server, m)
+	m.registerUpgrades()
 	go func(server *grpc.Server, listener net.Listener) { _ = server.Serve(listener) }(m.server, m.listener)
 }
 
@@ -100,6 +102,8 @@ func (m *machine) waitingFor() string {
 	switch {
 	case m.admission > settings.Generation:
 		return "admission"
+	case m.disk.onTrial:
+		return "the trial to end"
 	case !m.member:
 		return "a cluster"
 	case time.Since(m.changed) < settling, settings.Spec.Labels["stuck"] != "":
@@ -116,6 +120,7 @@ func (m *machine) waitingFor() string {
 func (m *machine) Status(context.Context, *machinev1.StatusRequest) (*machinev1.StatusResponse, error) {
 	defer m.lock()()
 	response := &machinev1.StatusResponse{Version: "v1.2.3", BootId: strconv.Itoa(m.boots), InstanceId: strconv.Itoa(m.instances)}
+	m.disk.describe(response)
 	if m.config == nil {
 		return response, nil
 	}
@@ -254,6 +259,9 @@ func (m *machine) Get(r *machinev1.GetRequest, stream machinev1.MachineService_G
 }
 
 func (m *machine) Logs(r *machinev1.LogsRequest, stream machinev1.MachineService_LogsServer) error {
+	if r.GetBoot() == -1 {
+		return stream.Send(&machinev1.LogsResponse{Data: []byte("last words\n")})
+	}
 	for sent, first := 0, true; first || r.GetFollow(); first = false {
 		unlock := m.lock()
 		if first && r.GetTail() > 0 {

@@ -37,10 +37,11 @@ type lab struct {
 	journal []string
 	// overlaps counts the times that two servers were disturbed at once.
 	overlaps int
+	rollout  rolloutState
 }
 
-// newLab boots blank machines. Names that start with "cp" have all roles, and
-// the others are workers; "nat" has no address.
+// newLab boots blank machines. Names that start with "cp" have all roles, those
+// with "etcd" only that, and the others are workers; "nat" has no address.
 func newLab(t *testing.T, names ...string) *lab {
 	t.Helper()
 	t.Parallel()
@@ -50,6 +51,8 @@ func newLab(t *testing.T, names ...string) *lab {
 		node := config.Node{Address: fmt.Sprintf("10.5.0.%d", 11+i), Roles: config.Roles{config.RoleWorker}}
 		if strings.HasPrefix(name, "cp") {
 			node.Roles = config.AllRoles()
+		} else if strings.HasPrefix(name, "etcd") {
+			node.Roles = config.Roles{config.RoleEtcd}
 		} else if name == "nat" {
 			node.Address = ""
 		}

@@ -18,6 +18,8 @@ import (
 const (
 	// drainMargin is what a server keeps back from a deadline, to say why a drain is stuck.
 	drainMargin = 5 * time.Second
+	// maxRefusals allows for a restart of etcd that begins and ends between two looks.
+	maxRefusals = 3
 	// partingTime is how long an interrupted run tries to lift its cordon.
 	partingTime = 5 * time.Second
 	// bootAllowance is added to a trial's own deadline, for the way down and up to three boots.
@@ -80,24 +82,20 @@ func (r *run) leave(ctx context.Context, v View, n Node) error {
 		}
 	}
 	// A drain takes long, and a config change may take etcd's turn at any moment.
-	for since, refusal := time.Now(), error(nil); ; {
+	for since, refusals, unanswered := time.Now(), 0, false; ; {
 		v = r.cluster.look(ctx, false)
-		now := v.node(n.Name)
-		awaited := Obstacle(v, r.goal, n.Name)
-		switch {
-		case gone(n, now, slot.Passing(refusal)):
+		if gone(n, v.node(n.Name), unanswered) {
 			return nil
-		case awaited != "":
-			if !slot.Passing(refusal) {
-				refusal = nil
+		}
+		awaited := Obstacle(v, r.goal, n.Name)
+		if awaited == "" {
+			err := r.activate(ctx, v, n.Name)
+			if slot.Passing(err) {
+				unanswered = true
+			} else if refusals++; err == nil || errors.Is(err, errRival) || refusals == maxRefusals {
+				return err
 			}
-		case refusal != nil && !slot.Passing(refusal):
-			return refusal
-		default:
-			if refusal = r.activate(ctx, v, n.Name); refusal == nil || errors.Is(refusal, errRival) {
-				return refusal
-			}
-			awaited = n.Name + " to reboot: " + client.Message(refusal)
+			awaited = n.Name + " to reboot: " + client.Message(err)
 		}
 		if err := r.pause(ctx, since, awaited); err != nil {
 			return err

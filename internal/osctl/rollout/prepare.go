@@ -126,7 +126,7 @@ func (r *run) patience(v View) time.Duration {
 	switch {
 	case v.interrupted():
 		return resumePatience
-	case last.GetRootHash() == r.goal.Release.RootHash && !last.GetFinished():
+	case last != nil && last.GetRootHash() == r.goal.Release.RootHash && !last.GetFinished():
 		return pausePatience
 	case slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Err != nil && !n.blank() }):
 		return startGrace
