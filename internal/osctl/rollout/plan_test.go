@@ -154,9 +154,11 @@ func TestNextIsSafeAndEnds(t *testing.T) {
 func checkWave(v View, g Goal, wave []string, back bool) error {
 	var servers, workers int
 	for _, n := range v.Nodes {
-		if n.pending(g.Release) && n.Roles.Server() {
+		switch {
+		case n.runs(g.Release):
+		case n.Roles.Server():
 			servers++
-		} else if n.pending(g.Release) {
+		default:
 			workers++
 		}
 	}
