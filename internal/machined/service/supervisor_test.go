@@ -273,4 +273,5 @@ func TestSaysWhyAServiceKeepsExiting(t *testing.T) {
 	mended.Ready = "file:" + n.path("never")
 	n.set(mended)
 	expect("demo to become healthy", false)
+	n.await("the process to set itself up", func() bool { return exists(n.path("pid")) })
 }
