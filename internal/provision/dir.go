@@ -25,8 +25,8 @@ func NewDir(path string) (Dir, error) {
 	return Dir(abs), nil
 }
 
-// Machines returns the path of a file among those of the machines. The names of
-// the cluster's own files have a dot in them, and those of nodes cannot.
+// Machines returns the path of a file among those of the machines. Each has a
+// folder of its own name there.
 func (d Dir) Machines(elem ...string) string {
 	return filepath.Join(append([]string{localnet.StateDir(string(d))}, elem...)...)
 }

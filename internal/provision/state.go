@@ -69,12 +69,13 @@ func Load(dir Dir) (*State, error) {
 		return nil, err
 	}
 	var s State
-	if err := json.Unmarshal(data, &s); err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); remove the cluster: osctl cluster destroy %s", path, err, dir)
-	}
-	if s.Version != stateVersion {
+	err = json.Unmarshal(data, &s)
+	if s.Version != 0 && s.Version != stateVersion {
 		return nil, fmt.Errorf("%s has version %d, and this osctl reads version %d; use the osctl that made the cluster",
 			path, s.Version, stateVersion)
+	}
+	if err != nil || s.Version == 0 || slices.ContainsFunc(s.Machines, func(m Machine) bool { return len(m.Addresses) != len(s.Family.Ranges()) }) {
+		return nil, fmt.Errorf("%s is damaged; remove the cluster: osctl cluster destroy %s", path, dir)
 	}
 	return &s, nil
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/keelson-os/keelson/internal/provision"
 )
 
-// emulatedCPU has x86-64-v2, which many container images need, and beyond it only
-// what TCG turns into inline code. With AES, AVX or ERMS, Go and the kernel choose
-// instructions that TCG runs slowly. It is an AMD, so the kernel does not pay for
+// emulatedCPU is x86-64-v2, which many container images need, and little more.
+// Given AES or AVX, Go chooses instructions that TCG runs slowly: under "max", maps
+// and copies take 2.5 times as long. It is an AMD, so the kernel does not pay for
 // Meltdown with a flush of the emulated TLB at every system call.
-const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+bmi1,+bmi2,+adx,+rdrand"
+const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 
 // args returns the command line of a machine. QEMU runs in the machine's folder,
 // with its network on descriptor 3 and the listening QMP socket on 4.

@@ -53,10 +53,7 @@ func (c *cluster) do(r Request) error {
 	slog.Info("request", "op", r.Op, "node", r.Name, "nodes", r.Names)
 	switch r.Op {
 	case OpAdd:
-		return c.edit(func(s *provision.State) error {
-			_, err := s.Add(provision.Machine{Name: r.Name, NAT: r.NAT, Unlisted: r.Unlisted})
-			return err
-		})
+		return c.add(provision.Machine{Name: r.Name, NAT: r.NAT, Unlisted: r.Unlisted})
 	case OpPartition:
 		return c.edit(func(s *provision.State) error { return s.Partition(r.Names) })
 	case OpHeal:
@@ -107,6 +104,18 @@ func (c *cluster) edit(change func(*provision.State) error) error {
 	}
 	c.state = next
 	return nil
+}
+
+func (c *cluster) add(m provision.Machine) error {
+	return c.edit(func(s *provision.State) error {
+		if _, err := s.Add(m); err != nil {
+			return err
+		}
+		if err := os.MkdirAll(c.dir.Seeds(m.Name), 0o700); err != nil {
+			return fmt.Errorf("%s cannot have a folder (%w); choose another name", m.Name, err)
+		}
+		return nil
+	})
 }
 
 func (c *cluster) powerOn(r Request) error {
