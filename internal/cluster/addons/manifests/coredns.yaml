@@ -51,7 +51,10 @@ data:
         }
         import /etc/node/*.conf
     }
-    import /etc/custom/*.server
+    import /etc/coredns/*.server
+  # Without a match, the import would log a warning at every look for changes.
+  keelson.server: |
+    # Zones of your own go in the ConfigMap coredns-custom.
 ---
 # One on every node, asked by that node's pods: a node that dies, or that is
 # behind NAT, then costs no other node a query.
@@ -118,15 +121,15 @@ spec:
           volumeMounts:
             - {name: kube, mountPath: /kube, readOnly: true}
             - {name: config, mountPath: /etc/coredns, readOnly: true}
-            - {name: custom, mountPath: /etc/custom, readOnly: true}
             - {name: node, mountPath: /etc/node, readOnly: true}
       volumes:
         - name: kube
           hostPath: {path: "{{.Kube}}", type: File}
         - name: config
-          configMap: {name: coredns}
-        - name: custom
-          configMap: {name: coredns-custom, optional: true}
+          projected:
+            sources:
+              - configMap: {name: coredns}
+              - configMap: {name: coredns-custom, optional: true}
         - name: node
           hostPath: {path: "{{.NodeDir}}", type: DirectoryOrCreate}
 ---
