@@ -2,8 +2,10 @@ package local
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"syscall"
 	"time"
@@ -18,7 +20,7 @@ import (
 )
 
 const (
-	pollInterval = 100 * time.Millisecond
+	pollInterval = 200 * time.Millisecond
 	// knockTimeout is short, as a machine that is not on the network yet says nothing.
 	knockTimeout = time.Second
 )
@@ -82,7 +84,7 @@ func (c *cluster) checkRunning(ctx context.Context, machines []provision.Machine
 	return nil
 }
 
-// awaitBoot returns once the machine API of each machine listens. It does not
+// awaitBoot returns once the machine API of each machine answers. It does not
 // wait for those behind NAT, which the host cannot reach.
 func (c *cluster) awaitBoot(ctx context.Context, progress *cli.Progress, machines []provision.Machine) error {
 	dial, ok := localnet.Dialer(string(c.dir))
@@ -96,20 +98,37 @@ func (c *cluster) awaitBoot(ctx context.Context, progress *cli.Progress, machine
 		}
 		booting.Go(func() error {
 			err := poll(ctx, func() (bool, error) {
-				knock, cancel := context.WithTimeout(ctx, knockTimeout)
-				defer cancel()
-				conn, err := dial(knock, netip.AddrPortFrom(m.Addresses[0], client.Port).String())
-				if errors.Is(err, syscall.ECONNREFUSED) {
-					progress.Step(m.Name, "on the network; waiting for its API")
+				step, up := knock(ctx, dial, netip.AddrPortFrom(m.Addresses[0], client.Port))
+				if step != "" {
+					progress.Step(m.Name, step)
 				}
-				return err == nil && conn.Close() == nil, nil
+				return up, nil
 			})
 			if err != nil {
 				return fmt.Errorf("%s has not booted: %w%s", m.Name, err, c.consoleTail(m.Name))
 			}
-			progress.Step(m.Name, "booted")
 			return nil
 		})
 	}
 	return booting.Wait()
+}
+
+// knock says how far a machine has booted, if it can tell, and whether its API answers.
+func knock(ctx context.Context, dial func(context.Context, string) (net.Conn, error), api netip.AddrPort) (step string, up bool) {
+	dialing, cancel := context.WithTimeout(ctx, knockTimeout)
+	defer cancel()
+	conn, err := dial(dialing, api.String())
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return "on the network; starting its API", false
+	}
+	if err != nil {
+		return "", false
+	}
+	defer func() { _ = conn.Close() }()
+	// A node has no certificate to show until it has read its disk. Nothing is
+	// sent or believed over this connection, so any certificate will do.
+	if tls.Client(conn, &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}}).HandshakeContext(ctx) != nil {
+		return "preparing its disk", false
+	}
+	return "booted", true
 }
