@@ -12,7 +12,7 @@ flags=$out/up.flags
 image=$out/up.image
 
 if [[ -e $OSCTL_CLUSTER ]]; then
-	if [[ $* == --isolated ]] && ! grep -qsx -e --isolated "$flags"; then
+	if [[ $* == *--isolated* ]] && ! grep -qs -e --isolated "$flags"; then
 		echo "The node in $dir is not isolated. Remove it first: make down" >&2
 		exit 1
 	fi
