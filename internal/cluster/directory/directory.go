@@ -30,6 +30,8 @@ type Sighting struct {
 	Cluster  resources.ClusterIdentity `json:"cluster,omitzero"`
 	// Serving means that it can admit nodes.
 	Serving bool `json:"serving"`
+	// Founder means that its own settings name it as the founder.
+	Founder bool `json:"founder,omitempty"`
 }
 
 // Survey maps the name of every server, this node included, to its sighting.
@@ -106,7 +108,10 @@ func (d *Directory) reconcile(ctx context.Context, tx *graph.Tx) error {
 	servers, survey := []resources.Server{}, map[string]Sighting{}
 	for _, name := range slices.Sorted(maps.Keys(known)) {
 		found := d.scouts[name].latest()
-		seen := Sighting{Roles: known[name].roles, Answered: found.reply != nil, Cluster: found.cluster(), Serving: found.reply.GetServing()}
+		seen := Sighting{
+			Roles: known[name].roles, Answered: found.reply != nil, Cluster: found.cluster(),
+			Serving: found.reply.GetServing(), Founder: found.reply.GetFounder(),
+		}
 		survey[name] = seen
 		address := known[name].likeliest(found.address)
 		if name == cfg.Settings.Node {

@@ -70,6 +70,23 @@ func (c *Clients) add(ctx context.Context, node string) (membership.Members, err
 	return membersOf(added.Members), nil
 }
 
+// MayRemove says whether Remove would go ahead now, and changes nothing.
+func (d *Disruptions) MayRemove(ctx context.Context, node string) error {
+	members, err := d.clients.Observe(ctx)
+	if err == nil {
+		err = members.MayRemove(node)
+	}
+	if err != nil || !members.Disrupts(node) {
+		return err
+	}
+	// A holder that is healthy again is about to give the key back.
+	held, revision, err := d.read(ctx)
+	if holder, listed := members.Named(held.Node); revision != 0 && listed && !holder.Healthy {
+		return held.refusal()
+	}
+	return err
+}
+
 // Remove takes a node's member out, if it has one and quorum allows. It calls
 // commit once the removal is sure to be allowed, and before it is made.
 func (d *Disruptions) Remove(ctx context.Context, node string, commit func() error) error {

@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -30,6 +31,11 @@ type holder struct {
 	Reason string `json:"reason"`
 }
 
+func (h holder) refusal() error {
+	return membership.Refusal(fmt.Sprintf("etcd's member %s was stopped for %s and is not back, and only one may be stopped at a time.\nWait for it, or remove it: osctl remove %s",
+		h.Node, h.Reason, h.Node))
+}
+
 // Disruptions lets one healthy voter at a time be stopped on purpose. The key
 // has no time-out. It goes when its member is healthy again, or gone.
 type Disruptions struct {
@@ -51,14 +57,37 @@ func NewDisruptions(g *graph.Graph, clients *Clients) *Disruptions {
 // Stop clears the way to stop this node's member for a while. The caller calls
 // done once the member has stopped, or will not.
 func (d *Disruptions) Stop(ctx context.Context, self, reason string, unavoidable bool) (done func(), err error) {
-	look, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	if seat, _ := OwnSeat.Get(d.graph); seat == nil || d.clients.Check(look, self) != nil {
-		// It is part of no quorum, so it can cost none.
-		return func() {}, ctx.Err()
+	if votes, err := d.votes(ctx, self); err != nil || !votes {
+		return func() {}, err
 	}
-	_, done, err = d.begin(ctx, self, reason, func(members membership.Members) error { return members.MayStop(self, unavoidable) })
+	_, done, err = d.begin(ctx, self, reason, func(members membership.Members) error {
+		// It has just said that it votes, however slow its next answer was.
+		for i := range members {
+			members[i].Healthy = members[i].Healthy || members[i].Name == self
+		}
+		return members.MayStop(self, unavoidable)
+	})
 	return done, err
+}
+
+// votes says no only on evidence that the node's member is part of no quorum,
+// and so can cost none. A slow answer is no such evidence.
+func (d *Disruptions) votes(ctx context.Context, self string) (bool, error) {
+	process, _ := resources.Service.GetID(d.graph, resources.Etcd)
+	if process.PID == 0 {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	status, err := d.clients.status(ctx, self)
+	switch _, read := OwnSeat.Get(d.graph); {
+	case err == nil:
+		return !status.IsLearner && status.Leader != 0, nil
+	case read && !process.Healthy:
+		// etcd serves no client until it has first been part of a quorum.
+		return false, nil
+	}
+	return false, membership.Refusal("etcd runs here but does not answer, so its quorum cannot be checked.\nTry again, or pass --force")
 }
 
 // begin takes the key, and only then checks quorum, so that no other
@@ -68,7 +97,8 @@ func (d *Disruptions) begin(ctx context.Context, node, reason string, allowed fu
 	done := sync.OnceFunc(func() { d.count(-1) })
 	var members membership.Members
 	err := d.take(ctx, node, reason)
-	if err == nil {
+	// A full etcd cannot store the key, and needs restarts to be mended.
+	if err == nil || errors.Is(err, errFull) {
 		members, err = d.clients.Observe(ctx)
 	}
 	if err == nil {
@@ -104,8 +134,7 @@ func (d *Disruptions) take(ctx context.Context, node, reason string) error {
 				return err
 			}
 		} else if time.Since(start) > turnPatience {
-			return membership.Refusal(fmt.Sprintf("etcd's member %s was stopped for %s and is not back, and only one may be stopped at a time.\nWait for it, or remove it: osctl remove %s",
-				held.Node, held.Reason, held.Node))
+			return held.refusal()
 		}
 	}
 }
@@ -137,7 +166,7 @@ func (d *Disruptions) swap(ctx context.Context, revision int64, op clientv3.Op) 
 	defer cancel()
 	result, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(disruptionKey), "=", revision)).Then(op).Commit()
 	if err != nil {
-		return false, ErrNoQuorum
+		return false, WriteFailure(err)
 	}
 	return result.Succeeded, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -19,7 +20,7 @@ import (
 const healthURL = "http://127.0.0.1:2381"
 
 // member runs the etcd service for as long as the node has a seat, even after
-// it has lost the role or was removed: its vote may be needed to take it out.
+// the node was removed: its vote may be needed to take it out.
 type member struct {
 	disruptions *Disruptions
 	// restarted ends the disruption for a change of flags, if one is under way.
@@ -113,7 +114,7 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 		flags["initial-cluster-state"] = "new"
 	}
 	extra := settings.Spec.Etcd.Args
-	return resources.Spec{
+	spec := resources.Spec{
 		Args:        service.Flags(flags, extra),
 		User:        resources.UserEtcd,
 		Ready:       healthURL + "/readyz",
@@ -121,4 +122,9 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 		Customized:  len(extra) > 0,
 		StopTimeout: 30 * time.Second,
 	}
+	if seat.Voted {
+		// Without its log a founder would found again, and any member could vote twice.
+		spec.Needs = filepath.Join(seat.LogDir(), "*.wal")
+	}
+	return spec
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/internal/cluster/membership"
@@ -22,6 +23,16 @@ const (
 
 // ErrNoQuorum stands for any failure to hear from a quorum.
 var ErrNoQuorum = errors.New("etcd does not answer, as when half or more of its members are down; see osctl status, and bring them back")
+
+var errFull = errors.New("etcd has reached its quota, and takes no writes; raise etcd.args.quota-backend-bytes, then disarm its alarm with etcdctl")
+
+// WriteFailure puts the error of a write in words.
+func WriteFailure(err error) error {
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return errFull
+	}
+	return ErrNoQuorum
+}
 
 // List returns the members as a quorum has them, with nothing about their health.
 func (c *Clients) List(ctx context.Context) (membership.Members, error) {

@@ -25,6 +25,9 @@ type Seat struct {
 // Dir returns the member's data folder.
 func (s Seat) Dir() string { return filepath.Join(layout.EtcdDir, s.Folder) }
 
+// LogDir returns the folder of the member's write-ahead log.
+func (s Seat) LogDir() string { return filepath.Join(s.Dir(), "member", "wal") }
+
 // OwnSeat exists once the node's stored state is read. It is nil for a node that is no member.
 var OwnSeat = graph.Kind[*Seat]{Name: "etcdseats", Awaited: "the node's place in etcd"}
 

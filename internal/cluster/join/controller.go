@@ -3,8 +3,11 @@ package join
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"io/fs"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -25,8 +28,12 @@ import (
 func Controllers(servers *directory.Directory) []graph.Controller {
 	j := &joiner{servers: servers}
 	return []graph.Controller{{
-		Name:      "join",
-		Inputs:    graph.Kinds{resources.Config, resources.Addresses, resources.Volume, resources.Records, directory.Survey, etcd.Local},
+		Name: "join",
+		Inputs: graph.Kinds{
+			resources.Config, resources.Addresses, resources.Volume, resources.Records, directory.Survey, etcd.Local,
+			// A member that exits may have lost its log.
+			resources.Service,
+		},
 		Outputs:   graph.Kinds{resources.Cluster, resources.Refused, etcd.OwnSeat},
 		Reconcile: j.reconcile,
 	}}
@@ -51,6 +58,9 @@ func (j *joiner) reconcile(ctx context.Context, tx *graph.Tx) error {
 	}
 	survey, err := directory.Survey.Need(tx)
 	if err != nil {
+		return err
+	}
+	if err := j.checkRivals(survey); err != nil {
 		return err
 	}
 	if name := j.chooseServer(cfg.Settings.Node, survey); name != "" {
@@ -103,12 +113,38 @@ func (j *joiner) checkSeat(tx *graph.Tx, cfg *document.Config) error {
 		if local, _ := etcd.Local.Get(tx); local.Healthy && (seat.ID == 0 || seat.ID == local.ID) {
 			seat.ID, seat.Voted = local.ID, true
 		}
-		if logs, _ := filepath.Glob(filepath.Join(seat.Dir(), "member/wal/*.wal")); seat.Voted && len(logs) == 0 {
+		// A disk that cannot be read for a moment has not lost anything.
+		logs, err := os.ReadDir(seat.LogDir())
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if seat.Voted && !slices.ContainsFunc(logs, func(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".wal" }) {
 			slog.Warn("etcd's log is gone, so the node joins as a new member")
 			next.Seat = nil
 		}
 	}
 	return j.commit(tx, next)
+}
+
+// checkRivals keeps a new node from picking one of two clusters, and tells one
+// whose every server has gone over to another what has happened.
+func (j *joiner) checkRivals(survey map[string]directory.Sighting) error {
+	known, witness, ours := j.state.Cluster, "this node", 0
+	var rivals []string
+	for _, name := range slices.Sorted(maps.Keys(survey)) {
+		switch seen := survey[name].Cluster; {
+		case seen.ID == "" || seen == known:
+			ours++
+		case known.ID == "":
+			known, witness = seen, name
+		default:
+			rivals = append(rivals, name)
+		}
+	}
+	if len(rivals) == 0 || (j.state.Cluster.ID != "" && ours > 0) {
+		return nil
+	}
+	return wait.For("one cluster: %s belongs to another than %s; wipe those that are wrong with: osctl reset --force", rivals[0], witness)
 }
 
 // chooseServer prefers this node, which saves the network.
@@ -127,7 +163,8 @@ func (j *joiner) found(tx *graph.Tx, cfg *document.Config, survey map[string]dir
 	for _, name := range slices.Sorted(maps.Keys(survey)) {
 		if seen := survey[name]; name != self {
 			others = append(others, membership.Answer{
-				Name: name, Etcd: seen.Roles.Has(config.RoleEtcd), Answered: seen.Answered, Remembers: seen.Cluster.ID != "",
+				Name: name, Etcd: seen.Roles.Has(config.RoleEtcd), Answered: seen.Answered,
+				Remembers: seen.Cluster.ID != "", Founder: seen.Founder,
 			})
 		}
 	}

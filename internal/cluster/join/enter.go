@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	admitTimeout   = 5 * time.Second
+	admitTimeout   = 15 * time.Second
 	learnerTimeout = 30 * time.Second
 	retryInterval  = 200 * time.Millisecond
 	// recheckInterval is how soon a node notices that it was removed or replaced.

@@ -2,6 +2,7 @@ package join
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/keelson-os/keelson/internal/cluster/node"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -15,11 +16,7 @@ func (s *Server) Remove(ctx context.Context, name string, drain bool) error {
 		return errNotServing
 	}
 	// A refusal has to come before any pod is evicted.
-	members, err := s.Etcd.Observe(ctx)
-	if err != nil {
-		return err
-	}
-	if err := members.MayRemove(name); err != nil {
+	if err := s.Disruptions.MayRemove(ctx, name); err != nil {
 		return err
 	}
 	record, err := s.Registry.Get(ctx, name)
@@ -29,12 +26,15 @@ func (s *Server) Remove(ctx context.Context, name string, drain bool) error {
 	cfg, _ := resources.Config.Get(s.Graph)
 	admin, _ := resources.Credentials.GetID(s.Graph, resources.Admin)
 	hasNode := record.Roles.Kubelet() && cfg.Settings.Spec.Roles.Has(config.RoleControlPlane)
-	if drain && hasNode && !record.Removed {
+	if drain = drain && hasNode && !record.Removed; drain {
 		if err := node.Drain(ctx, admin.Kubeconfig, name); err != nil {
 			return err
 		}
 	}
 	err = s.Disruptions.Remove(ctx, name, func() error { return s.Registry.Bury(ctx, name) })
+	if err != nil && drain {
+		return fmt.Errorf("%w\nIt was drained, and stays cordoned; if it is to stay: kubectl uncordon %s", err, name)
+	}
 	// A control plane that removes itself has just lost its apiserver.
 	if err != nil || !hasNode || name == cfg.Settings.Node {
 		return err

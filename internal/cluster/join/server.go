@@ -55,6 +55,8 @@ func (s *Server) Describe(ctx context.Context, request *clusterv1.DescribeReques
 	cluster, _ := resources.Cluster.Get(s.Graph)
 	records, _ := resources.Records.Get(s.Graph)
 	reply := &clusterv1.DescribeResponse{ClusterId: cluster.ID, Epoch: cluster.Epoch, Serving: s.serving(), Servers: directory.Joined(records)}
+	cfg, _ := resources.Config.Get(s.Graph)
+	reply.Founder = cfg.Settings.Founder == cfg.Settings.Node
 	_, reply.Refused = resources.Refused.Get(s.Graph)
 	if own, ok := resources.Addresses.Get(s.Graph); ok {
 		reply.Address = own.Node[0].String()

@@ -13,6 +13,8 @@ type Answer struct {
 	Answered bool
 	// Remembers is set if it has ever been part of a cluster.
 	Remembers bool
+	// Founder is set if its own config names it as the founder.
+	Founder bool
 }
 
 // MayFound decides for a node that has never been part of a cluster. If the
@@ -22,6 +24,9 @@ func MayFound(self, founder string, others []Answer) (may bool, awaited string) 
 	for _, other := range others {
 		if other.Remembers {
 			return false, fmt.Sprintf("a server that reaches etcd, to join the cluster that %s belongs to", other.Name)
+		}
+		if other.Founder && founder == self {
+			return false, fmt.Sprintf("osctl apply-config to choose one founder, as the config of %s names another", other.Name)
 		}
 		if other.Etcd && !other.Answered {
 			silent = append(silent, other.Name)

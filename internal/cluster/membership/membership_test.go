@@ -67,6 +67,7 @@ func TestFounding(t *testing.T) {
 		"a silent control plane":    {"a", []Answer{blank, {Name: "c"}}, ""},
 		"a silent etcd node":        {"a", []Answer{blank, {Name: "c", Etcd: true}}, "c to answer"},
 		"a control plane remembers": {"a", []Answer{blank, {Name: "c", Answered: true, Remembers: true}}, "that c belongs to"},
+		"two founders":              {"a", []Answer{{Name: "b", Etcd: true, Answered: true, Founder: true}}, "choose one founder"},
 		"another founder":           {"b", []Answer{blank}, "b to found"},
 		"no founder":                {"", []Answer{blank}, "a server of the cluster"},
 	} {

@@ -72,7 +72,7 @@ func TestANodeCannotPoseAsAnAPIServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	var claimed []netip.Addr
-	for _, text := range []string{"127.0.0.1", "10.43.0.1", "192.0.2.10", "192.0.2.11", "192.0.2.21"} {
+	for _, text := range []string{"127.0.0.1", "10.43.0.1", "192.0.2.10", "192.0.2.11", "192.0.2.21", "fd43::1%x"} {
 		claimed = append(claimed, netip.MustParseAddr(text))
 	}
 	signed, err := SignForNode(cfg, []resources.Server{{Name: "cp1", Address: claimed[3]}}, "w1", clusterv1.CertificateUse_CERTIFICATE_USE_SERVING, key, claimed)

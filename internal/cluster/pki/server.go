@@ -3,8 +3,11 @@ package pki
 import (
 	"context"
 	"crypto"
+	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -29,6 +32,12 @@ const checkInterval = time.Minute
 // ControlPlane holds the secrets of the services that run as resources.UserKube.
 var ControlPlane = ownerOf("control-plane", resources.UserKube)
 
+var (
+	admin      = ownerOf(resources.Admin, 0)
+	etcdClient = ownerOf(etcd.ClientCredentials, 0)
+	etcdMember = ownerOf(resources.Etcd, resources.UserEtcd)
+)
+
 // Controllers returns the controllers that keep the node's certificates current.
 func Controllers(g *graph.Graph) []graph.Controller {
 	return []graph.Controller{{
@@ -48,6 +57,9 @@ func issueLocally(_ context.Context, tx *graph.Tx) error {
 	if err != nil {
 		return err
 	}
+	if err := forget(tx, cfg.Settings.Spec.Roles); err != nil {
+		return err
+	}
 	now := time.Now()
 	for _, l := range serverLeaves(cfg, own) {
 		files, err := l.ensure(now, func(key crypto.PublicKey) ([]byte, error) { return l.ca.sign(l.subject, key, now) })
@@ -60,17 +72,35 @@ func issueLocally(_ context.Context, tx *graph.Tx) error {
 	return nil
 }
 
+// forget deletes the keys of roles that the node no longer has, which a pod could now mount.
+func forget(tx *graph.Tx, roles config.Roles) error {
+	controlPlane := roles.Has(config.RoleControlPlane)
+	var err error
+	for owner, needed := range map[Owner]bool{ControlPlane: controlPlane, admin: controlPlane, etcdMember: roles.Has(config.RoleEtcd), etcdClient: roles.Server()} {
+		if needed {
+			continue
+		}
+		for id, files := range resources.Credentials.List(tx) {
+			if filepath.Dir(files.Pair) == owner.Dir {
+				resources.Credentials.DeleteID(tx, id)
+			}
+		}
+		err = errors.Join(err, os.RemoveAll(owner.Dir))
+	}
+	return err
+}
+
 func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
-	settings, machined := cfg.Settings, ownerOf("machined", 0)
+	settings := cfg.Settings
 	etcdCA := authority{cfg.Trust.EtcdCA, cfg.Secrets.EtcdCAKey}
 	var leaves []leaf
 	if settings.Spec.Roles.Server() {
-		leaves = append(leaves, leaf{id: etcd.ClientCredentials, owner: machined, ca: etcdCA, subject: subject{Name: "machined", Client: true}})
+		leaves = append(leaves, leaf{id: etcd.ClientCredentials, owner: etcdClient, ca: etcdCA, subject: subject{Name: "machined", Client: true}})
 	}
 	if settings.Spec.Roles.Has(config.RoleEtcd) {
 		// Clients of a balancer dial loopback.
 		member := subject{Name: settings.Node, Hosts: []string{settings.Node, "127.0.0.1"}, Server: true, Client: true}
-		leaves = append(leaves, leaf{id: etcd.MemberCredentials, owner: ownerOf(resources.Etcd, resources.UserEtcd), ca: etcdCA, subject: member})
+		leaves = append(leaves, leaf{id: etcd.MemberCredentials, owner: etcdMember, ca: etcdCA, subject: member})
 	}
 	if !settings.Spec.Roles.Has(config.RoleControlPlane) {
 		return leaves
@@ -90,7 +120,7 @@ func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
 		leaf{id: FrontProxy, owner: ControlPlane, ca: proxyCA, subject: client(FrontProxy)},
 		leaf{id: resources.ControllerManager, owner: ControlPlane, ca: ca, subject: component("system:kube-controller-manager"), server: local},
 		leaf{id: resources.Scheduler, owner: ControlPlane, ca: ca, subject: component("system:kube-scheduler"), server: local},
-		leaf{id: resources.Admin, owner: machined, ca: ca, subject: subject{Name: "keelson:machined", Group: "system:masters", Client: true}, server: resources.APIServerBalancer},
+		leaf{id: resources.Admin, owner: admin, ca: ca, subject: subject{Name: "keelson:machined", Group: "system:masters", Client: true}, server: resources.APIServerBalancer},
 	)
 }
 

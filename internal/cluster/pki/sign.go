@@ -110,7 +110,9 @@ func SignForNode(cfg *document.Config, servers []resources.Server, node string, 
 		return nil, errors.New("the public key is not in PKIX form")
 	}
 	s, err := nodeSubject(node, use, slices.DeleteFunc(slices.Clone(addresses), func(ip netip.Addr) bool {
-		return ip.IsLoopback() || ip.String() == endpointHost(cfg.Settings) ||
+		// A zone would get an address past these comparisons, and is not part of a certificate.
+		return ip.IsLoopback() || ip.Zone() != "" || ip.String() == endpointHost(cfg.Settings) ||
+			slices.ContainsFunc(cfg.Settings.Servers, func(s document.Server) bool { return s.Name != node && s.Address == ip.String() }) ||
 			slices.ContainsFunc(cfg.Settings.Network.ServiceCIDR, func(p netip.Prefix) bool { return p.Contains(ip) }) ||
 			slices.ContainsFunc(servers, func(s resources.Server) bool { return s.Name != node && s.Address == ip })
 	}))

@@ -81,7 +81,7 @@ func (r *Registry) update(ctx context.Context, name string, change func(resource
 			If(clientv3.Compare(clientv3.ModRevision(prefix+name), "=", revision)).
 			Then(clientv3.OpPut(prefix+name, string(next))).Commit()
 		if err != nil {
-			return etcd.ErrNoQuorum
+			return etcd.WriteFailure(err)
 		}
 		if result.Succeeded {
 			return nil

@@ -119,7 +119,13 @@ func (m *Machine) GetConfig(context.Context, *machinev1.GetConfigRequest) (*mach
 // ApplyConfig implements machinev1.MachineServiceServer.
 func (m *Machine) ApplyConfig(ctx context.Context, request *machinev1.ApplyConfigRequest) (*machinev1.ApplyConfigResponse, error) {
 	update := document.Bundle{Trust: request.GetTrust(), Secrets: request.GetSecrets(), Settings: request.GetSettings()}
-	next, changed, err := m.Config.Apply(ctx, update, request.GetDryRun())
+	next, changed, err := m.Config.Apply(ctx, update, true)
+	if err == nil {
+		if err := m.leaveEtcdFor(ctx, next, request.GetDryRun()); err != nil {
+			return nil, failure(err)
+		}
+		next, changed, err = m.Config.Apply(ctx, update, request.GetDryRun())
+	}
 	if errors.Is(err, config.ErrStorage) {
 		return nil, failure(err)
 	} else if err != nil {

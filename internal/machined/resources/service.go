@@ -44,6 +44,9 @@ type Spec struct {
 	Files map[string]string `json:"files,omitempty"`
 	// Stamp stands for whatever else the service reads only as it starts.
 	Stamp string `json:"stamp,omitempty"`
+	// Needs is a pattern that some file must match before any start. A change of
+	// it alone restarts nothing.
+	Needs string `json:"needs,omitempty"`
 	// Ready says when the service is healthy: an http or https URL on loopback
 	// that answers 200, a unix: socket that accepts, or a file: that exists.
 	Ready string `json:"ready,omitempty"`

@@ -62,6 +62,7 @@ func (r record) write(path string) error {
 
 // sameSpec compares specs as they are stored, where an empty list equals none.
 func sameSpec(a, b resources.Spec) bool {
+	a.Needs, b.Needs = "", ""
 	left, errLeft := json.Marshal(a)
 	right, errRight := json.Marshal(b)
 	return errLeft == nil && errRight == nil && bytes.Equal(left, right)

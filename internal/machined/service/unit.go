@@ -173,6 +173,9 @@ func (u *unit) exited(ctx context.Context, how string) {
 }
 
 func (u *unit) start(ctx context.Context, tx *graph.Tx) error {
+	if found, _ := filepath.Glob(u.want.Needs); u.want.Needs != "" && len(found) == 0 {
+		return fmt.Errorf("it must not start without %s", u.want.Needs)
+	}
 	if err := u.writeFiles(); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
@@ -16,14 +17,17 @@ type memory struct {
 	clusterID string
 	// founder is the one that its settings name.
 	founder string
+	// voter is set if it holds etcd's data, whatever its roles in the file.
+	voter bool
 }
 
 // chooseFounder names the one node that may found etcd, or none if a cluster
 // exists. Nodes that were not reached are missing from reached.
 func chooseFounder(nodes map[string]config.Node, reached map[string]memory) (string, error) {
 	var remember, etcd []string
-	etcdIsBlank := true
+	etcdIsBlank, ids := true, map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		ids[name], etcdIsBlank = reached[name].clusterID, etcdIsBlank && !reached[name].voter
 		if reached[name].clusterID != "" {
 			remember = append(remember, name)
 		}
@@ -32,7 +36,9 @@ func chooseFounder(nodes map[string]config.Node, reached map[string]memory) (str
 			etcdIsBlank = etcdIsBlank && reached[name].blank
 		}
 	}
-	switch {
+	switch err := reach.OneCluster(ids); {
+	case err != nil:
+		return "", err
 	case len(etcd) == 0:
 		return "", nil
 	case len(remember) > 0 && etcdIsBlank:

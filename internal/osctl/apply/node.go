@@ -77,8 +77,10 @@ func (n *node) delivered(err error) { n.busy, n.setback = false, err }
 
 func (n *node) turn() turn {
 	pending := !n.update.empty()
+	// One that is to stop being a server still is one.
+	wasServer := n.sight.have != nil && n.sight.have.settings.Spec.Roles.Server()
 	return turn{
-		name: n.name, server: n.roles().Server(), etcd: n.roles().Has(config.RoleEtcd),
+		name: n.name, server: n.roles().Server() || wasServer, etcd: n.roles().Has(config.RoleEtcd),
 		ready: n.ready(), pending: pending, disturbed: n.disturbed,
 		connects: n.update.newServers || !n.update.edited,
 		lagging:  n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),

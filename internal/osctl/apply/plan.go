@@ -118,6 +118,9 @@ func planSettings(g goal, have *held) update {
 	if g.refound && g.founder == want.Node && was.Founder != g.founder {
 		u.changes = append(u.changes, "let it found the cluster")
 	}
+	if g.refound && g.founder != want.Node && was.Founder == want.Node {
+		u.changes = append(u.changes, "leave the founding to "+g.founder)
+	}
 	if !u.empty() {
 		want.Generation, want.Founder = max(was.Generation+1, g.admission), g.founder
 		u.Settings = &want

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/internal/osctl/reach"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
@@ -36,7 +37,10 @@ func (r *run) sharedGoal() (goal, error) {
 		case n.sight.blank:
 			reached[n.name] = memory{blank: true}
 		case have != nil:
-			reached[n.name] = memory{clusterID: n.sight.status.GetClusterId(), founder: have.settings.Founder}
+			reached[n.name] = memory{
+				clusterID: n.sight.status.GetClusterId(), founder: have.settings.Founder,
+				voter: n.sight.status.GetEtcd() == machinev1.EtcdRole_ETCD_ROLE_VOTER,
+			}
 			holdings = append(holdings, have.trust)
 		case n.roles().Has(config.RoleEtcd):
 			allEtcdAnswer = false

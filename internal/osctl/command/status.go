@@ -176,9 +176,10 @@ func yesNo(yes bool) string {
 
 // warn reports what the table has no place for.
 func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
-	server := ""
+	server, ids := "", map[string]string{}
 	for i, node := range s.nodes {
 		status := s.answers[i].status
+		ids[node] = status.GetClusterId()
 		if !status.GetReady() {
 			continue
 		}
@@ -188,6 +189,9 @@ func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
 		if server == "" && s.project.Cluster.Nodes[node].Roles.Server() {
 			server = node
 		}
+	}
+	if err := reach.OneCluster(ids); err != nil {
+		cmd.PrintErrln(cli.CleanLines("warning: " + err.Error()))
 	}
 	if server == "" || cmd.Flag("nodes").Changed {
 		return

@@ -148,8 +148,9 @@ type server struct {
 	controlPlane bool
 	// err is why it did not answer. A blank node has none.
 	err error
-	// member is set if it has been part of a cluster.
-	member, ready bool
+	// cluster is the ID of the one that it has been part of, if any.
+	cluster string
+	ready   bool
 }
 
 func (o *Operator) survey(ctx context.Context) []server {
@@ -167,7 +168,7 @@ func (o *Operator) survey(ctx context.Context) []server {
 			defer cancel()
 			s.err = o.Router.Call(ctx, s.name, func(c *client.Client) error {
 				status, err := c.Status(ctx, &machinev1.StatusRequest{})
-				s.member, s.ready = status.GetClusterId() != "", status.GetReady()
+				s.cluster, s.ready = status.GetClusterId(), status.GetReady()
 				return err
 			})
 			if errors.Is(s.err, client.ErrBlank) {
@@ -182,7 +183,15 @@ func (o *Operator) survey(ctx context.Context) []server {
 // chooseServer picks whom to ask to remove a node. It returns "" if all servers
 // answer and none has a cluster, so that there is nothing to leave.
 func chooseServer(node string, servers []server) (string, error) {
-	members := slices.DeleteFunc(slices.Clone(servers), func(s server) bool { return !s.member })
+	// The wrong cluster would let go of any node, which would then be wiped.
+	ids := map[string]string{}
+	for _, s := range servers {
+		ids[s.name] = s.cluster
+	}
+	if err := reach.OneCluster(ids); err != nil {
+		return "", err
+	}
+	members := slices.DeleteFunc(slices.Clone(servers), func(s server) bool { return s.cluster == "" })
 	if len(members) > 0 {
 		// Only a control plane can drain, and the node itself loses etcd halfway.
 		return slices.MinFunc(members, func(a, b server) int {

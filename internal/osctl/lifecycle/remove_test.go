@@ -9,10 +9,10 @@ import (
 )
 
 func TestChooseServer(t *testing.T) {
-	self := server{name: "cp1", controlPlane: true, member: true, ready: true}
-	unready := server{name: "cp2", controlPlane: true, member: true}
-	ready := server{name: "cp3", controlPlane: true, member: true, ready: true}
-	etcd := server{name: "etcd1", member: true, ready: true}
+	self := server{name: "cp1", controlPlane: true, cluster: "one", ready: true}
+	unready := server{name: "cp2", controlPlane: true, cluster: "one"}
+	ready := server{name: "cp3", controlPlane: true, cluster: "one", ready: true}
+	etcd := server{name: "etcd1", cluster: "one", ready: true}
 	dead, blank := server{name: "cp4", controlPlane: true, err: errors.New("no answer")}, server{name: "cp5", controlPlane: true}
 	for name, test := range map[string]struct {
 		servers []server
@@ -24,6 +24,7 @@ func TestChooseServer(t *testing.T) {
 		"the only control plane":    {servers: []server{etcd, self, blank}, want: "cp1"},
 		"etcd as the last resort":   {servers: []server{dead, etcd}, want: "etcd1"},
 		"no cluster yet":            {servers: []server{blank}},
+		"two clusters":              {servers: []server{ready, {name: "cp6", cluster: "two"}}, fails: true},
 		"silence proves no absence": {servers: []server{dead, blank}, fails: true},
 	} {
 		if got, err := chooseServer("cp1", test.servers); got != test.want || (err != nil) != test.fails {

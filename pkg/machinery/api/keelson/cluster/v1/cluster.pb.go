@@ -130,7 +130,9 @@ type DescribeResponse struct {
 	// Where the server would have others reach it.
 	Address string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	// The cluster does not take this machine under its name.
-	Refused       bool `protobuf:"varint,6,opt,name=refused,proto3" json:"refused,omitempty"`
+	Refused bool `protobuf:"varint,6,opt,name=refused,proto3" json:"refused,omitempty"`
+	// The server's own settings name it as the founder.
+	Founder       bool `protobuf:"varint,7,opt,name=founder,proto3" json:"founder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *DescribeResponse) GetAddress() string {
 func (x *DescribeResponse) GetRefused() bool {
 	if x != nil {
 		return x.Refused
+	}
+	return false
+}
+
+func (x *DescribeResponse) GetFounder() bool {
+	if x != nil {
+		return x.Founder
 	}
 	return false
 }
@@ -610,7 +619,7 @@ const file_keelson_cluster_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	" keelson/cluster/v1/cluster.proto\x12\x12keelson.cluster.v1\"+\n" +
 	"\x0fDescribeRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\xcb\x01\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"\xe5\x01\n" +
 	"\x10DescribeResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x14\n" +
@@ -618,7 +627,8 @@ const file_keelson_cluster_v1_cluster_proto_rawDesc = "" +
 	"\aservers\x18\x03 \x03(\v2\x1a.keelson.cluster.v1.ServerR\aservers\x12\x18\n" +
 	"\aserving\x18\x04 \x01(\bR\aserving\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x18\n" +
-	"\arefused\x18\x06 \x01(\bR\arefused\"f\n" +
+	"\arefused\x18\x06 \x01(\bR\arefused\x12\x18\n" +
+	"\afounder\x18\a \x01(\bR\afounder\"f\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
