@@ -16,6 +16,9 @@ linters:
   settings:
     gocyclo:
       min-complexity: 15
+    misspell:
+      # The tests of "did you mean" need these.
+      ignore-rules: [adress, nmae]
 
 formatters:
   enable:

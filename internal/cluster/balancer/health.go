@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/keelson-os/keelson/internal/pace"
 )
 
 // health is ordered from worst to best.
@@ -53,18 +55,21 @@ func (be *backend) stop() {
 }
 
 func (b *Balancer) watch(ctx context.Context, be *backend) {
+	var eager, calm pace.Pacer
 	for ctx.Err() == nil {
+		began := time.Now()
 		b.probe(ctx, be)
-		b.pause(ctx, be)
+		took := time.Since(began)
+		b.pause(ctx, be, eager.Pause(b.timing.eager, took), calm.Pause(b.timing.interval, took))
 	}
 }
 
 // pause is short while no server is healthy. It is cut short when the last
 // healthy server fails, or a dial to this one does.
-func (b *Balancer) pause(ctx context.Context, be *backend) {
+func (b *Balancer) pause(ctx context.Context, be *backend, eager, interval time.Duration) {
 	select {
 	case <-ctx.Done():
-	case <-time.After(b.timing.eager):
+	case <-time.After(eager):
 	}
 	b.mu.Lock()
 	hurry := !b.anyHealthy()
@@ -73,7 +78,7 @@ func (b *Balancer) pause(ctx context.Context, be *backend) {
 		select {
 		case <-ctx.Done():
 		case <-be.suspect:
-		case <-time.After(b.timing.interval - b.timing.eager):
+		case <-time.After(interval - eager):
 		}
 	}
 }

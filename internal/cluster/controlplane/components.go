@@ -70,6 +70,10 @@ func componentSpec(in inputs, name string, port int, own map[string]string, extr
 		// Given the CA, a start does not depend on a ConfigMap that a new apiserver has yet to write.
 		"client-ca-file": files.CA, "authentication-skip-lookup": "true",
 		"profiling": "false",
+		// A lone one would only wait for its own last lease after a reboot, and exit
+		// when the machine is too busy to renew it. A second control plane shows
+		// here as it is admitted, which is before it can start anything.
+		"leader-elect": strconv.FormatBool(!in.alone),
 	}
 	maps.Copy(flags, own)
 	health := fmt.Sprintf("https://127.0.0.1:%d/healthz", port)

@@ -5,6 +5,7 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/cluster/pki"
@@ -22,7 +23,7 @@ func Controllers() []graph.Controller {
 		Name: "control-plane",
 		Inputs: graph.Kinds{
 			resources.Config, resources.Addresses, resources.Cluster, resources.Refused, resources.Host,
-			resources.Credentials, resources.Balancer, resources.Egress, resources.Service,
+			resources.Credentials, resources.Balancer, resources.Egress, resources.Service, resources.Servers,
 		},
 		Outputs:     graph.Kinds{resources.ServiceSpec},
 		Reconcile:   reconcile,
@@ -38,6 +39,8 @@ type inputs struct {
 	addresses resources.AddressSet
 	files     map[string]resources.CredentialFiles
 	secrets   secretFiles
+	// alone is set if the cluster has no other control plane.
+	alone bool
 }
 
 func reconcile(ctx context.Context, tx *graph.Tx) error {
@@ -75,12 +78,16 @@ func gather(tx *graph.Tx, cfg *document.Config) (in inputs, err error) {
 	_, errHost := resources.Host.Need(tx)
 	// It is the last that the control plane's own issuer writes.
 	_, errFiles := resources.Credentials.NeedID(tx, resources.Admin)
+	servers, errServers := resources.Servers.Need(tx)
+	in.alone = !slices.ContainsFunc(servers, func(s resources.Server) bool {
+		return s.Name != cfg.Settings.Node && s.Roles.Has(config.RoleControlPlane)
+	})
 	in.addresses, err = resources.Addresses.Need(tx)
 	if cfg.Settings.Network.Tunnel != config.TunnelDisabled {
 		_, errEgress := resources.Egress.Need(tx)
 		err = errors.Join(err, errEgress)
 	}
-	if err = errors.Join(err, errCluster, errHost, errFiles); err != nil {
+	if err = errors.Join(err, errCluster, errHost, errFiles, errServers); err != nil {
 		return in, err
 	}
 	in.secrets, err = writeSecrets(pki.ControlPlane, cfg)

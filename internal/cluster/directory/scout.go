@@ -11,11 +11,12 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/peer"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/pace"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 )
 
 const (
-	askTimeout = 5 * time.Second
+	askTimeout = 8 * time.Second
 	// A scout asks eagerly for a while after anything has changed, unless its
 	// server is serving. Workers, being many, ask seldom otherwise.
 	eagerInterval  = 150 * time.Millisecond
@@ -120,7 +121,9 @@ func (s *scout) alert() {
 func (s *scout) run(ctx context.Context, report func()) {
 	defer func() { s.latest().close() }()
 	changed, searched := time.Now(), time.Time{}
+	var pacer pace.Pacer
 	for {
+		began := time.Now()
 		ours, _ := resources.Cluster.Get(s.graph)
 		before := s.latest()
 		now := s.ask(ctx, before)
@@ -139,7 +142,7 @@ func (s *scout) run(ctx context.Context, report func()) {
 			return
 		case <-s.news:
 			changed, searched = time.Now(), time.Time{}
-		case <-time.After(s.interval(now, changed)):
+		case <-time.After(pacer.Pause(s.interval(now, changed), time.Since(began))):
 		}
 	}
 }

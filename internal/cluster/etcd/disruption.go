@@ -190,8 +190,13 @@ func (d *Disruptions) release(ctx context.Context, tx *graph.Tx) error {
 	if balancer, _ := resources.Balancer.GetID(tx, resources.Etcd); !configured || len(balancer.Healthy) == 0 {
 		return nil
 	}
-	tx.After(2 * idlePoll)
-	held, revision, _ := d.read(ctx)
+	held, revision, err := d.read(ctx)
+	if revision == 0 && err == nil {
+		// Whoever takes the key also gives it back, so there is no hurry to see that.
+		tx.After(30 * idlePoll)
+		return nil
+	}
+	tx.After(idlePoll)
 	// The order matters. A disruption that begins after this look at pending
 	// rewrites the key, and one that ended before it has stopped its member.
 	d.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/membership"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/pace"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
@@ -30,6 +31,7 @@ type leader struct {
 	clients     *Clients
 	disruptions *Disruptions
 	progress    membership.Progress
+	pacer       pace.Pacer
 	drops       map[string]int
 	lastError   string
 }
@@ -61,8 +63,9 @@ func (l *leader) reconcile(ctx context.Context, tx *graph.Tx) error {
 			tx.After(2 * idlePoll)
 			err = errors.Join(err, l.disruptions.Remove(ctx, name, func() error { return nil }))
 		case m.Learner:
-			tx.After(eagerPoll)
+			began := time.Now()
 			err = errors.Join(err, l.review(ctx, cfg.Settings.Node))
+			tx.After(l.pacer.Pause(eagerPoll, time.Since(began)))
 		}
 	}
 	if err != nil && err.Error() != l.lastError {

@@ -9,6 +9,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/internal/pace"
 )
 
 const (
@@ -24,45 +25,54 @@ func Controllers(clients *Clients, disruptions *Disruptions) []graph.Controller 
 			Name:      "etcd-status",
 			Inputs:    graph.Kinds{resources.Config, resources.Service, OwnSeat},
 			Outputs:   graph.Kinds{Local, Members},
-			Reconcile: clients.reportStatus,
+			Reconcile: paced(clients.reportStatus),
 		},
 		newLeader(clients, disruptions).controller(),
 		disruptions.controller(),
 	}
 }
 
-func (c *Clients) reportStatus(ctx context.Context, tx *graph.Tx) error {
+// paced runs a pass again after the pause that it names, if any, stretched by what the pass cost.
+func paced(pass func(context.Context, *graph.Tx) (time.Duration, error)) graph.Func {
+	var pacer pace.Pacer
+	return func(ctx context.Context, tx *graph.Tx) error {
+		began := time.Now()
+		pause, err := pass(ctx, tx)
+		if pause > 0 {
+			tx.After(pacer.Pause(pause, time.Since(began)))
+		}
+		return err
+	}
+}
+
+func (c *Clients) reportStatus(ctx context.Context, tx *graph.Tx) (time.Duration, error) {
 	cfg, configured := resources.Config.Get(tx)
 	seat, _ := OwnSeat.Get(tx)
 	if process, _ := resources.Service.GetID(tx, resources.Etcd); !configured || seat == nil || process.PID == 0 {
 		Local.Delete(tx)
 		publishMembers(tx, nil)
-		return nil
+		return 0, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	self := cfg.Settings.Node
 	answer, err := c.status(ctx, self)
 	if err != nil {
 		Local.Delete(tx)
-		tx.After(eagerPoll)
-		return wait.For("etcd to start and find a quorum")
+		return eagerPoll, wait.For("etcd to start and find a quorum")
 	}
 	status := Status{ID: answer.Header.GetMemberId(), Learner: answer.IsLearner, Leader: answer.Leader == answer.Header.GetMemberId()}
 	if status.Learner {
 		Local.Set(tx, status)
-		tx.After(eagerPoll)
-		return wait.For("the leader to promote this etcd learner")
+		return eagerPoll, wait.For("the leader to promote this etcd learner")
 	}
 	c.listLocally(ctx, tx, self, answer.Leader)
 	status.Healthy = answer.Leader != 0 && c.Check(ctx, self) == nil
 	Local.Set(tx, status)
 	if !status.Healthy {
-		tx.After(eagerPoll)
-		return wait.For("a quorum of etcd's members")
+		return eagerPoll, wait.For("a quorum of etcd's members")
 	}
-	tx.After(idlePoll)
-	return nil
+	return idlePoll, nil
 }
 
 // listLocally needs no quorum. On failure the last list stands.

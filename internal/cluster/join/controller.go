@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/cluster/directory"
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
@@ -20,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/internal/pace"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
@@ -42,6 +44,10 @@ func Controllers(servers *directory.Directory) []graph.Controller {
 type joiner struct {
 	servers *directory.Directory
 	state   state
+	// settled is how things stood when the node last found nothing to do, at settledAt.
+	settled   situation
+	settledAt time.Time
+	pacer     pace.Pacer
 }
 
 func (j *joiner) reconcile(ctx context.Context, tx *graph.Tx) error {
@@ -64,7 +70,7 @@ func (j *joiner) reconcile(ctx context.Context, tx *graph.Tx) error {
 		return err
 	}
 	if name := j.chooseServer(cfg.Settings.Node, survey); name != "" {
-		return j.enter(ctx, tx, cfg, name)
+		return j.enterIfDue(ctx, tx, cfg, name)
 	}
 	if j.state.Cluster.ID == "" && j.state.Refusal == nil {
 		return j.found(tx, cfg, survey)

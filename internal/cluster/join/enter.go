@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,6 +29,37 @@ const (
 	troubleInterval = time.Second
 )
 
+// situation is all that could change a server's answer, as far as the node can see.
+type situation struct {
+	config    *document.Config
+	state     state
+	addresses resources.AddressSet
+	record    resources.Record
+	healthy   bool
+}
+
+// enterIfDue spares the server a call for every unrelated change of an input.
+func (j *joiner) enterIfDue(ctx context.Context, tx *graph.Tx, cfg *document.Config, name string) error {
+	own, _ := resources.Addresses.Get(tx)
+	records, _ := resources.Records.Get(tx)
+	local, _ := etcd.Local.Get(tx)
+	now := situation{cfg, j.state, own, records[cfg.Settings.Node], local.Healthy}
+	interval := recheckInterval
+	if j.state.Seat != nil && !local.Healthy {
+		interval = troubleInterval
+	}
+	if left := interval - time.Since(j.settledAt); left > 0 && reflect.DeepEqual(now, j.settled) {
+		tx.After(left)
+		return nil
+	}
+	tx.After(interval)
+	err := j.enter(ctx, tx, cfg, name)
+	if err == nil {
+		j.settled, j.settledAt = now, time.Now()
+	}
+	return err
+}
+
 // enter has the named server admit the node, and give it a seat in etcd if it needs one.
 func (j *joiner) enter(ctx context.Context, tx *graph.Tx, cfg *document.Config, name string) error {
 	conn := j.servers.Conn(name)
@@ -43,11 +75,6 @@ func (j *joiner) enter(ctx context.Context, tx *graph.Tx, cfg *document.Config, 
 	}
 	if err := j.takeAnswer(tx, cfg, reply); err != nil {
 		return err
-	}
-	local, _ := etcd.Local.Get(tx)
-	tx.After(recheckInterval)
-	if j.state.Seat != nil && !local.Healthy {
-		tx.After(troubleInterval)
 	}
 	switch wanted := cfg.Settings.Spec.Roles.Has(config.RoleEtcd); {
 	case j.state.Refusal != nil:
@@ -96,9 +123,10 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 func (j *joiner) takeSeat(ctx context.Context, tx *graph.Tx, server clusterv1.ClusterServiceClient) error {
 	ctx, cancel := context.WithTimeout(ctx, learnerTimeout)
 	defer cancel()
+	began := time.Now()
 	reply, err := server.AddLearner(ctx, &clusterv1.AddLearnerRequest{})
 	if err != nil {
-		tx.After(retryInterval)
+		tx.After(j.pacer.Pause(retryInterval, time.Since(began)))
 		return wait.For("its turn to join etcd: %s", client.Message(err))
 	}
 	next := j.state

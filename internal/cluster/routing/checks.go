@@ -7,14 +7,15 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/cluster/balancer"
+	"github.com/keelson-os/keelson/internal/cluster/directory"
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
-	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 )
 
 // The reasons are few and fixed, since every new one wakes the graph.
@@ -23,12 +24,7 @@ var (
 	errNotReady = errors.New("not ready")
 )
 
-// etcdCheckTimeout is short, because a check waits for a connection that may never come.
-const etcdCheckTimeout = 5 * time.Second
-
 func checkEtcd(ctx context.Context, clients *etcd.Clients, node string) error {
-	ctx, cancel := context.WithTimeout(ctx, etcdCheckTimeout)
-	defer cancel()
 	switch err := clients.Check(ctx, node); {
 	case err == nil:
 		return nil
@@ -38,16 +34,12 @@ func checkEtcd(ctx context.Context, clients *etcd.Clients, node string) error {
 	return errNotReady
 }
 
-func (p *Peers) checkMachine(ctx context.Context, server balancer.Server) error {
-	conn := p.directory.Conn(server.Name)
-	if conn == nil {
+// checkMachine goes by the directory, which asks every server anyway.
+func (p *Peers) checkMachine(_ context.Context, server balancer.Server) error {
+	switch survey, _ := directory.Survey.Get(p.graph); {
+	case !survey[server.Name].Answered:
 		return errSilent
-	}
-	reply, err := clusterv1.NewClusterServiceClient(conn).Describe(ctx, &clusterv1.DescribeRequest{})
-	if err != nil {
-		return errSilent
-	}
-	if !reply.GetServing() {
+	case !survey[server.Name].Serving:
 		return errNotReady
 	}
 	return nil
@@ -65,6 +57,10 @@ func apiServerCheck(g *graph.Graph) func(context.Context, balancer.Server) error
 		}}
 	})
 	return func(ctx context.Context, server balancer.Server) error {
+		// The node's own is probed already, and every probe slows its start.
+		if own, runs := resources.Service.GetID(g, resources.APIServer); runs && !own.Healthy && strings.HasPrefix(server.Addr, "127.") {
+			return errNotReady
+		}
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+server.Addr+"/readyz", nil)
 		if err != nil {
 			return err

@@ -47,7 +47,8 @@ func (s *Store) Pipe(ctx context.Context, name string) (*Pipe, error) {
 	go func() {
 		// This ends with an error, once the file is closed.
 		_ = p.conn.Read(func(fd uintptr) bool {
-			for ctx.Err() == nil && p.copy(fd) {
+			for more := true; more && ctx.Err() == nil; {
+				more = p.copy(fd)
 			}
 			return false
 		})
@@ -70,7 +71,10 @@ func (p *Pipe) Writer() (*os.File, error) {
 // Drain returns once all that was written before the call is in the log.
 func (p *Pipe) Drain() error {
 	return p.conn.Control(func(fd uintptr) {
-		for i := 0; i <= pipeSize/len(p.buf) && p.copy(fd); i++ {
+		for range pipeSize/len(p.buf) + 1 {
+			if !p.copy(fd) {
+				return
+			}
 		}
 	})
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/keelson-os/keelson/internal/pace"
 )
 
 const (
@@ -40,6 +42,7 @@ func (h *health) watchReady(ctx context.Context, target string, changed func()) 
 	}
 	client := probeClient()
 	defer client.CloseIdleConnections()
+	var pacer pace.Pacer
 	failed, since := 0, time.Now()
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		began := time.Now()
@@ -48,7 +51,7 @@ func (h *health) watchReady(ctx context.Context, target string, changed func()) 
 		} else {
 			// A probe that is dear, or has long been in vain, must not slow the start that it watches.
 			failed++
-			pause = min(max(fastProbe, 4*time.Since(began), time.Since(since)/50), slowProbe/2)
+			pause = min(max(pacer.Pause(fastProbe, time.Since(began)), time.Since(since)/50), slowProbe/2)
 			if h.ready.Load() {
 				pause = time.Second
 			}

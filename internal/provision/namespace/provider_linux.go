@@ -118,7 +118,7 @@ func (n *node) start(console *os.File, s spec) error {
 	}
 	n.init = cmd.Process
 	if cause, _ := io.ReadAll(failure); len(cause) > 0 {
-		<-n.exited
+		_ = <-n.exited // The cause says more than the exit status.
 		return errors.New(string(cause))
 	}
 	return nil

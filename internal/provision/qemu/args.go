@@ -13,9 +13,9 @@ import (
 
 // emulatedCPU is x86-64-v2, which many container images need, and little more.
 // Given AES or AVX, Go chooses instructions that TCG runs slowly: under "max", maps
-// and copies take 2.5 times as long. It is an AMD, so the kernel does not pay for
-// Meltdown with a flush of the emulated TLB at every system call.
-const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
+// and copies take 2.5 times as long. It gives its model as an early Atom, which
+// does not speculate, and neither does TCG: the kernel then skips its costly defences.
+const emulatedCPU = "qemu64,vendor=GenuineIntel,family=6,model=54,stepping=1,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 
 // args returns the command line of a machine. QEMU runs in the machine's folder,
 // with its network on descriptor 3 and the listening QMP socket on 4.

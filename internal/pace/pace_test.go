@@ -1,0 +1,25 @@
+package pace
+
+import (
+	"testing"
+	"time"
+)
+
+func TestPause(t *testing.T) {
+	const ms = time.Millisecond
+	var p Pacer
+	for i, step := range []struct{ usual, took, want time.Duration }{
+		{100 * ms, ms, 100 * ms},
+		{100 * ms, 900 * ms, 100 * ms},
+		{100 * ms, 20 * ms, 600 * ms},
+		{100 * ms, 500 * ms, 600 * ms},
+		{100 * ms, 500 * ms, 2000 * ms},
+		{1000 * ms, 500 * ms, 8000 * ms},
+		{1000 * ms, 5000 * ms, 1000 * ms},
+		{1000 * ms, ms, 1000 * ms},
+	} {
+		if got := p.Pause(step.usual, step.took); got != step.want {
+			t.Errorf("check %d: a pause of %s, want %s", i, got, step.want)
+		}
+	}
+}
