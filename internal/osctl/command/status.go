@@ -192,9 +192,10 @@ func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
 	if s.imageErr != nil {
 		cmd.PrintErrln(cli.Clean("warning: cannot tell whether the nodes run the cluster file's image: " + s.imageErr.Error()))
 	}
-	server := ""
+	server, ids := "", map[string]string{}
 	for i, node := range s.nodes {
 		status := s.answers[i].status
+		ids[node] = status.GetClusterId()
 		if !status.GetReady() {
 			continue
 		}
@@ -204,6 +205,9 @@ func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
 		if server == "" && s.project.Cluster.Nodes[node].Roles.Server() {
 			server = node
 		}
+	}
+	if err := reach.OneCluster(ids); err != nil {
+		cmd.PrintErrln(cli.CleanLines("warning: " + err.Error()))
 	}
 	if server == "" || cmd.Flag("nodes").Changed {
 		return
