@@ -125,6 +125,10 @@ func needMarks(v view, settings document.Settings) error {
 		return wait.For("the Node to get its labels")
 	}
 	noted, _ := v.noted(controlPlaneNote)
+	if noted.Generation > settings.Generation {
+		// After a rollback the node runs older settings than the cluster has heard of.
+		return nil
+	}
 	if len(controlPlanePatch(v, controlPlaneMarks(noted.Generation, settings.Spec.Roles, settings.Spec.Labels, settings.Spec.Taints))) > 0 {
 		return wait.For("a control plane to set the Node's labels and taints")
 	}
