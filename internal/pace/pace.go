@@ -26,3 +26,9 @@ func (p *Pacer) Pause(usual, took time.Duration) time.Duration {
 	p.last = took
 	return max(usual, min(share*cost, 20*usual, longest))
 }
+
+// Since returns the pause between looks at something that has been awaited since
+// start: usual at first, then a thirtieth of the time so far, up to two seconds.
+func Since(usual time.Duration, start time.Time) time.Duration {
+	return max(usual, min(time.Since(start)/share, 2*time.Second))
+}

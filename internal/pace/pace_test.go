@@ -23,3 +23,11 @@ func TestPause(t *testing.T) {
 		}
 	}
 }
+
+func TestSince(t *testing.T) {
+	for waited, want := range map[time.Duration]time.Duration{0: time.Second / 10, 30 * time.Second: time.Second, time.Hour: 2 * time.Second} {
+		if got := Since(time.Second/10, time.Now().Add(-waited)); got.Truncate(time.Second/10) != want {
+			t.Errorf("after %s: a pause of %s, want %s", waited, got, want)
+		}
+	}
+}

@@ -56,11 +56,12 @@ func (be *backend) stop() {
 
 func (b *Balancer) watch(ctx context.Context, be *backend) {
 	var eager, calm pace.Pacer
-	for ctx.Err() == nil {
+	for start := time.Now(); ctx.Err() == nil; {
 		began := time.Now()
 		b.probe(ctx, be)
 		took := time.Since(began)
-		b.pause(ctx, be, eager.Pause(b.timing.eager, took), calm.Pause(b.timing.interval, took))
+		soon := min(pace.Since(b.timing.eager, start), b.timing.interval/2)
+		b.pause(ctx, be, eager.Pause(soon, took), calm.Pause(b.timing.interval, took))
 	}
 }
 

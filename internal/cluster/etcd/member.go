@@ -106,9 +106,11 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 
 		// Package membership makes this check. etcd's own would refuse a learner
 		// for five seconds after every promotion, and whenever any voter is down.
-		"strict-reconfig-check":          "false",
-		"enable-grpc-gateway":            "false",
-		"watch-progress-notify-interval": "5s",
+		"strict-reconfig-check": "false",
+		"enable-grpc-gateway":   "false",
+		// The apiserver asks for progress when it needs it. Every unasked round is a
+		// message on each of its sixty connections, which an emulated node cannot spare.
+		"watch-progress-notify-interval": "2m",
 	}
 	if seat.Founder {
 		flags["initial-cluster-state"] = "new"

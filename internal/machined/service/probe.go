@@ -51,7 +51,7 @@ func (h *health) watchReady(ctx context.Context, target string, changed func()) 
 		} else {
 			// A probe that is dear, or has long been in vain, must not slow the start that it watches.
 			failed++
-			pause = min(max(pacer.Pause(fastProbe, time.Since(began)), time.Since(since)/50), slowProbe/2)
+			pause = min(pacer.Pause(pace.Since(fastProbe, since), time.Since(began)), slowProbe/2)
 			if h.ready.Load() {
 				pause = time.Second
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
+	"github.com/keelson-os/keelson/internal/pace"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -146,7 +147,7 @@ func (r *run) tend(ctx context.Context, n *node) {
 			}
 		}
 	}
-	for listed := false; ctx.Err() == nil; {
+	for listed, start := false, time.Now(); ctx.Err() == nil; {
 		s := n.link.look(ctx)
 		if !listed && n.roles().Server() && s.status.GetReady() {
 			listed = true
@@ -161,7 +162,7 @@ func (r *run) tend(ctx context.Context, n *node) {
 			if err != nil {
 				reach.Sleep(ctx, reach.Poll)
 			}
-		case <-time.After(reach.Poll):
+		case <-time.After(pace.Since(reach.Poll, start)):
 		case <-ctx.Done():
 		}
 	}

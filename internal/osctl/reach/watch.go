@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson-os/keelson/internal/pace"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 )
@@ -94,7 +95,7 @@ func (r *Router) Await(ctx context.Context, node string, done func(*machinev1.St
 	probe := r.Probe(node)
 	defer probe.Close()
 	reason := "it to answer"
-	for {
+	for start := time.Now(); ; {
 		status, err := probe.Status(ctx)
 		if ctx.Err() != nil {
 			break
@@ -108,7 +109,7 @@ func (r *Router) Await(ctx context.Context, node string, done func(*machinev1.St
 		if reason = WaitingFor(status, err); reason == "" {
 			reason = "it to carry out the request; see: osctl logs machined"
 		}
-		if !Sleep(ctx, Poll) {
+		if !Sleep(ctx, pace.Since(Poll, start)) {
 			break
 		}
 	}
