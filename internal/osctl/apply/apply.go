@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/internal/osctl/slot"
+	"github.com/keelson-os/keelson/internal/pace"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -150,7 +151,7 @@ func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 			}
 		}
 	}
-	for listed := false; ctx.Err() == nil; {
+	for listed, start := false, time.Now(); ctx.Err() == nil; {
 		s := imager.filter(ctx, n.link.look(ctx), func() { tell(func() { n.saw(sight{err: errImaging}) }) })
 		if !listed && n.roles().Server() && s.status.GetReady() {
 			listed = true
@@ -165,7 +166,7 @@ func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 			if err != nil {
 				reach.Sleep(ctx, reach.Poll)
 			}
-		case <-time.After(reach.Poll):
+		case <-time.After(pace.Since(reach.Poll, start)):
 		case <-ctx.Done():
 		}
 	}
