@@ -61,6 +61,9 @@ func Run(ctx context.Context) error {
 		version.Version = installed.Version
 	}
 	slog.Info("starting", "version", version.Version)
+	if err := platform.RelaxTimers(); err != nil {
+		slog.Warn("could not relax the timers", "error", err)
+	}
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
 	machine, tunnels, err := assemble(p)
