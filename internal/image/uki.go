@@ -24,6 +24,9 @@ var kernelParameters = []string{
 	// Fall back on the second copy of the partition table, should the power have
 	// failed while the first was being written.
 	"gpt",
+	// Huge pages for all would round up every Go heap, and make the kernel hold
+	// back memory to form them. A program can still ask for them.
+	"transparent_hugepage=madvise",
 	// Debian's default has AppArmor, whose profiles nothing here can load.
 	"lsm=landlock,lockdown,yama,bpf",
 }

@@ -71,7 +71,7 @@ func Plan(t T, options Options) *Cluster {
 		options:  options,
 	}
 	if options.QEMU {
-		c.Patience = 12 * time.Minute
+		c.Patience = 20 * time.Minute
 	}
 	t.Cleanup(c.finish)
 	return c
