@@ -69,7 +69,10 @@ func (u *upgrades) pass(t *testing.T, c *harness.Cluster, seed uint64) {
 			delay = time.Duration(random.Float64() * float64(u.lengths[step]))
 		}
 		// An upgrade that goes on after a cut may be past the step, and then ends. The next has them all.
-		if !u.cut(t, c, step, delay) && !u.cut(t, c, step, delay) {
+		if u.cut(t, c, step, delay) {
+			continue
+		}
+		if !u.cut(t, c, step, delay) {
 			t.Fatalf("a whole upgrade passed without the step %s", step)
 		}
 	}

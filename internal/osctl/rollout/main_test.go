@@ -13,10 +13,3 @@ func TestMain(m *testing.M) {
 	}
 	m.Run()
 }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

@@ -118,8 +118,7 @@ func (n *node) start(console *os.File, s spec) error {
 	}
 	n.init = cmd.Process
 	if cause, _ := io.ReadAll(failure); len(cause) > 0 {
-		_ = <-n.exited // The cause says more than the exit status.
-		return errors.New(string(cause))
+		return errors.Join(errors.New(string(cause)), <-n.exited)
 	}
 	return nil
 }
