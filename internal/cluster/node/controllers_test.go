@@ -133,7 +133,7 @@ func TestNodesFollowTheirRecords(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newAPIServer(t, c.node.DeepCopy())
 			m := start(t, s, t.TempDir(), c.grace)
-			m.configure(1, config.Node{Roles: config.AllRoles()})
+			m.configure(2, config.Node{Roles: config.AllRoles()})
 			m.waitsOnlyFor(t, "kubelet to post", "a control plane to set", "from etcd")
 			m.record(c.record)
 			if c.deleted {
@@ -146,6 +146,12 @@ func TestNodesFollowTheirRecords(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOlderSettingsDoNotWaitForTheirTaints(t *testing.T) {
+	m := start(t, newAPIServer(t, converge(bare(nil), 2, config.Node{Roles: worker})), t.TempDir(), time.Hour)
+	m.configure(1, config.Node{Roles: worker, Taints: map[string]string{"old": "NoSchedule"}})
+	m.waitsOnlyFor(t, "kubelet to post")
 }
 
 func TestReadiness(t *testing.T) {
