@@ -25,8 +25,9 @@ var (
 )
 
 func TestHighAvailability(t *testing.T) {
-	t.Parallel()
+	// Three apiservers that start at once need the machine to themselves.
 	c := harness.Create(t, harness.Options{ControlPlanes: 3, Workers: 2})
+	t.Parallel()
 
 	c.Run(t, "FiveReadyNodes", func(_ *testing.T, c *harness.Cluster) {
 		c.CheckNodes(fiveNodes...)

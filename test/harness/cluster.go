@@ -65,7 +65,7 @@ func Plan(t T, options Options) *Cluster {
 	c := &Cluster{
 		Dir:      filepath.Join(root, filepath.Base(root)),
 		Home:     filepath.Join(root, "home"),
-		Patience: 3 * time.Minute,
+		Patience: 5 * time.Minute,
 		t:        t,
 		root:     root,
 		options:  options,

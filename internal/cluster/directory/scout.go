@@ -158,7 +158,7 @@ func (s *scout) interval(now finding, changed time.Time) time.Duration {
 	return workerInterval
 }
 
-// ask uses the connection of an earlier finding, and closes it if it fails.
+// ask uses the connection of an earlier finding, and closes it if it is of no more use.
 func (s *scout) ask(ctx context.Context, at finding) finding {
 	if at.conn == nil {
 		return at
@@ -170,7 +170,7 @@ func (s *scout) ask(ctx context.Context, at finding) finding {
 		request.Address = own.Node[0].String()
 	}
 	var err error
-	if at.reply, err = clusterv1.NewClusterServiceClient(at.conn).Describe(ctx, &request); err != nil {
+	if at.reply, err = clusterv1.NewClusterServiceClient(at.conn).Describe(ctx, &request); err != nil || at.conn.Outdated() {
 		at.close()
 		return finding{address: at.address}
 	}

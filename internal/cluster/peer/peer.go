@@ -4,6 +4,7 @@
 package peer
 
 import (
+	"bytes"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -31,6 +32,9 @@ const (
 type Conn struct {
 	client *client.Client
 	proof  grpc.CallOption
+	graph  *graph.Graph
+	// certificate is the one that the connection shows, every time that it is made.
+	certificate []byte
 }
 
 // Dial connects to the named server at addr, or to any server if node is "".
@@ -44,7 +48,14 @@ func Dial(ctx context.Context, g *graph.Graph, addr, node string) (*Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{client: c, proof: grpc.PerRPCCredentials(prover{g})}, nil
+	return &Conn{client: c, proof: grpc.PerRPCCredentials(prover{g}), graph: g, certificate: cfg.Secrets.APICertificate}, nil
+}
+
+// Outdated reports whether the node has a new certificate, as it gets with new
+// roles. Only a new connection shows that one.
+func (c *Conn) Outdated() bool {
+	cfg, _ := resources.Config.Get(c.graph)
+	return !bytes.Equal(cfg.Secrets.APICertificate, c.certificate)
 }
 
 // Close ends the connection and all calls on it.

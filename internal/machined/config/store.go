@@ -73,7 +73,7 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.dir == "" {
-		if err := s.open(state.Path); err != nil {
+		if err := s.open(tx, state.Path); err != nil {
 			return err
 		}
 		s.dir, s.wake = state.Path, tx.Wake
@@ -100,10 +100,10 @@ func bundlePath(dir string) string { return filepath.Join(dir, "config.json") }
 
 // open leaves the node blank if it cannot believe the stored config, so that
 // whoever has the claim code can mend it.
-func (s *Store) open(dir string) error {
+func (s *Store) open(tx *graph.Tx, dir string) error {
 	data, err := os.ReadFile(bundlePath(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return s.openSeed(dir)
+		return s.openSeed(tx, dir)
 	} else if err != nil {
 		return err
 	}
@@ -121,23 +121,6 @@ func (s *Store) open(dir string) error {
 		s.unusable = fmt.Errorf("the stored one was refused: %w", err)
 	}
 	return nil
-}
-
-func (s *Store) openSeed(dir string) error {
-	data, err := s.seeds(layout.SeedBundle)
-	if err != nil || len(data) == 0 {
-		return err
-	}
-	var next *document.Config
-	bundle, err := document.ParseBundle(data)
-	if err == nil {
-		next, _, err = document.Accept(nil, bundle)
-	}
-	if err != nil {
-		s.unusable = fmt.Errorf("the seeded one was refused: %w", err)
-		return nil
-	}
-	return s.save(dir, next)
 }
 
 func (s *Store) save(dir string, next *document.Config) error {
