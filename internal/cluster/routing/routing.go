@@ -80,10 +80,15 @@ func (r *route) reconcile(ctx context.Context, tx *graph.Tx) error {
 	if err != nil {
 		return err
 	}
+	port := r.port
+	if r.id == resources.Etcd && cfg.Settings.Network.TunnelEtcd {
+		// Another port makes them new servers, so open connections move to the new path too.
+		port = client.Port
+	}
 	var backends []balancer.Server
 	for _, s := range servers {
 		if s.Roles.Has(r.role) {
-			backends = append(backends, balancer.Server{Name: s.Name, Addr: netip.AddrPortFrom(reach(cfg.Settings.Node, s), r.port).String()})
+			backends = append(backends, balancer.Server{Name: s.Name, Addr: netip.AddrPortFrom(reach(cfg.Settings.Node, s), port).String()})
 		}
 	}
 	r.balancer.Prefer(cfg.Settings.Node)
