@@ -38,8 +38,9 @@ test-unit: ## Unit tests of both modules. RUN=regexp selects, here and below
 test-cluster: root ## Clusters in namespaces. Needs root, or uses sudo
 	@$(GO_TEST) -v -timeout 30m -run '$(value RUN)' $(AS_ROOT) ./test/cluster
 
+# An emulated control plane that gets much less than a core makes no progress.
 test-boot: build ## The real image in QEMU
-	@$(GO_TEST) -v -timeout 45m -run '$(value RUN)' ./test/boot
+	@$(GO_TEST) -v -parallel 1 -timeout 45m -run '$(value RUN)' ./test/boot
 
 test-long: ## The slow suite. Needs root, or uses sudo
 	@hack/install-packages.sh build run test
