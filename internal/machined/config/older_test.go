@@ -63,7 +63,7 @@ func tooNew(generation uint64) document.Envelope {
 
 func boot(dir string) *Store {
 	s := NewStore(func(string) ([]byte, error) { return nil, nil })
-	must(0, s.open(dir))
+	must(0, s.open(nil, dir))
 	return s
 }
 
