@@ -19,7 +19,9 @@ UPSTREAM := ./cmd/kube k8s.io/kubernetes/cmd/kubectl \
 	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge ipam/host-local meta/portmap)
 OWN := ./cmd/init ./cmd/machined ./hack/mkimage
 
-MKIMAGE = $(PROGRAMS)/mkimage -version $(VERSION) -programs $(PROGRAMS) -debian $(DEBIAN) \
+SOURCE_DATE_EPOCH ?= $(shell hack/source-date.sh)
+
+MKIMAGE = $(PROGRAMS)/mkimage -version $(VERSION) -time $(SOURCE_DATE_EPOCH) -programs $(PROGRAMS) -debian $(DEBIAN) \
 	-goroot "$$(go env GOROOT)" -gomodcache "$$(go env GOMODCACHE)" -signing-key "$(SIGNING_KEY)"
 
 # $(LOCKED) TARGET waits for any other make that is writing to $(OUT).
@@ -47,7 +49,7 @@ assemble: programs $(DEBIAN)
 assemble-again:
 	@rm -rf $(WORK)/again
 	@umask 077 && TZ=Pacific/Auckland $(MKIMAGE) -work $(WORK)/again/work -out $(WORK)/again/out -disk
-	@for file in keelson-amd64.{json,erofs,qcow2} demo-image.tar; do cmp {$(SHARE),$(WORK)/again/out}/$$file; done
+	@for file in keelson-amd64.{json,erofs,qcow2,iso} demo-image.tar; do cmp {$(SHARE),$(WORK)/again/out}/$$file; done
 	@rm -rf $(WORK)/again
 	@echo "The second build is identical."
 

@@ -15,6 +15,9 @@ packages_except = $$(go list -find -f '{{.Dir}}' ./... | sed 's|^$(CURDIR)|.|' |
 # Nodes in namespaces need root. Only the compiled test gets it.
 AS_ROOT = $(if $(filter-out 0,$(shell id -u)),-exec 'sudo env "PATH=$(PATH):/usr/sbin" "GOFLAGS=$(GOFLAGS)" "KEELSON_KEEP=$(KEELSON_KEEP)"')
 
+# The property tests try the same cases in every run.
+export RAPID_SEED ?= 1
+
 GO_TEST := go test -vet=off -count=1
 LINT := nice $(TOOLS)/golangci-lint run --config $(CURDIR)/.golangci.yml
 
@@ -45,7 +48,16 @@ test-boot: build ## The real image in QEMU
 test-long: ## The slow suite. Needs root, or uses sudo
 	@hack/install-packages.sh build run test
 	@$(MAKE) build
+	@$(MAKE) seaweedfs || echo "Going on. The tests that need an S3 server will fail."
 	@$(GO_TEST) -v -timeout 4h -run '$(value RUN)' $(AS_ROOT) ./test/long
+
+.PHONY: seaweedfs
+seaweedfs: $(TOOLS)/seaweedfs/bin/weed ## The S3 server of the slow suite, from conda-forge. Needs micromamba
+
+$(TOOLS)/seaweedfs/bin/weed:
+	@command -v micromamba >/dev/null || { echo "SeaweedFS is installed with micromamba, which is not in PATH. Install that, or put a weed of your own at $@" >&2; exit 1; }
+	@echo "Installing SeaweedFS from conda-forge"
+	@micromamba create -y -q -p $(TOOLS)/seaweedfs --override-channels -c conda-forge seaweedfs=4.18
 
 .PHONY: lint generate
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck and buf

@@ -7,9 +7,9 @@
 set -euo pipefail
 
 build=(binutils ca-certificates cryptsetup-bin dosfstools erofs-utils fdisk gcc kmod
-	libc6-dev libseccomp-dev make mtools pkg-config qemu-utils xz-utils)
-run=(ovmf qemu-system-x86)
-test=(e2fsprogs iproute2 nftables procps shellcheck)
+	libc6-dev libseccomp-dev make mtools osslsigncode pkg-config qemu-utils xorriso xz-utils)
+run=(ipxe ovmf qemu-system-x86)
+test=(e2fsprogs genisoimage iproute2 nftables procps shellcheck swtpm)
 
 fail() {
 	printf '%s\n' "$@" >&2

@@ -13,6 +13,7 @@ import (
 func main() {
 	b := image.Build{Log: os.Stderr}
 	flag.StringVar(&b.Version, "version", "", "the release, such as v1.2.3")
+	flag.Int64Var(&b.Time, "time", 0, "the build time, in seconds since 1970")
 	flag.StringVar(&b.Programs, "programs", "", "folder of the compiled programs")
 	flag.StringVar(&b.Debian, "debian", "", "folder written by fetch-debian.sh")
 	flag.StringVar(&b.GoRoot, "goroot", "", "Go's GOROOT, for its licence")

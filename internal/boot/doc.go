@@ -5,7 +5,8 @@
 // the partition whose UUID follows from the root hash on the kernel command
 // line, puts dm-verity over it and makes it the root. It does not execute
 // itself again from there: running from memory, it can still speak and power
-// off when the root is damaged.
+// off when the root is damaged. After a boot from an ISO the root is a file in
+// the initramfs, and is checked in the same way.
 //
 // init feeds the hardware watchdog, and falls back to the other image when this
 // one misses the deadline of its trial, or a block of its root is altered.

@@ -84,6 +84,11 @@ func mayBeCounted() bool {
 // begin starts the trial's clock, if the boot is a trial.
 func (g *guard) begin(root Root, part partition) {
 	s := &slot{partition: part, rootHash: fmt.Sprintf("%x", root.Hash)}
+	// A medium has no entries to count, and nothing to fall back to.
+	if part.disk == "" {
+		g.found.Store(s)
+		return
+	}
 	limit := usualTrial
 	err := bootentry.With(part.disk, false, func(files bootentry.Files) error {
 		entries, err := bootentry.Read(files)
@@ -152,10 +157,10 @@ func (g *guard) goingDown() {
 func (g *guard) giveUp(reason string, evenIfGood bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.givenUp {
+	s := g.found.Load()
+	if g.givenUp || s.disk == "" {
 		return false
 	}
-	s := g.found.Load()
 	var done, clean atomic.Bool
 	within(diskLimit, func() {
 		g.paths.Lock()

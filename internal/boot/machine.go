@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -57,6 +58,10 @@ func bootMachine(console io.Writer, sig signals, g *guard) (*os.File, error) {
 	go feedWatchdogs(console, g.starve)
 	watchPowerButton(console, sig.power)
 
+	showStubFiles, err := keepStubFiles()
+	if err != nil {
+		return nil, err
+	}
 	disk, err := mountRoot(console, modules, sig, g)
 	if err != nil {
 		return nil, err
@@ -64,7 +69,7 @@ func bootMachine(console io.Writer, sig signals, g *guard) (*os.File, error) {
 	if err := prepareRoot(disk); err != nil {
 		return nil, err
 	}
-	if err := g.handOver(); err != nil {
+	if err := errors.Join(showStubFiles(), g.handOver()); err != nil {
 		return nil, err
 	}
 	r, w, err := os.Pipe()
@@ -91,7 +96,7 @@ func loadBaseModules(console io.Writer) (*moduleSet, error) {
 	return modules, nil
 }
 
-// mountRoot returns the kernel's name of the disk that the root is on.
+// mountRoot returns the kernel's name of the disk that the root is on, if any.
 func mountRoot(console io.Writer, modules *moduleSet, sig signals, g *guard) (string, error) {
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
@@ -101,7 +106,12 @@ func mountRoot(console io.Writer, modules *moduleSet, sig signals, g *guard) (st
 	if err != nil {
 		return "", err
 	}
-	part, err := awaitPartition(console, modules, root.PartitionUUID(), sig.power)
+	var part partition
+	if bootedFromMedium() {
+		part, err = attachMedium(modules)
+	} else {
+		part, err = awaitPartition(console, modules, root.PartitionUUID(), sig.power)
+	}
 	if err != nil {
 		return "", err
 	}

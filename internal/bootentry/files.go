@@ -79,6 +79,9 @@ type uncached struct {
 	read, dropped int64
 }
 
+// ReadAt is for the few checks that cannot read in order.
+func (u *uncached) ReadAt(p []byte, offset int64) (int, error) { return u.file.ReadAt(p, offset) }
+
 func (u *uncached) Read(p []byte) (int, error) {
 	if u.read-u.dropped >= window {
 		if err := dropCache(u.file, u.read); err != nil {

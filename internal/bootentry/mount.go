@@ -32,11 +32,16 @@ func Device(disk, label string) (string, error) {
 // With mounts the disk's EFI partition for as long as use runs, and for one
 // caller at a time, be it init or machined. The mount is attached nowhere, so no
 // container can inherit it, and it ends with a process that is killed.
-func With(disk string, write bool, use func(Files) error) (err error) {
+func With(disk string, write bool, use func(Files) error) error {
 	device, err := Device(disk, layout.PartitionEFI)
 	if err != nil {
 		return err
 	}
+	return Mounted(device, write, func(top string) error { return use(Dir(filepath.Join(top, Folder))) })
+}
+
+// Mounted is With for a partition's device file. It hands use the path of the partition's top.
+func Mounted(device string, write bool, use func(top string) error) (err error) {
 	lock, err := os.Open(device)
 	if err != nil {
 		return err
@@ -52,7 +57,7 @@ func With(disk string, write bool, use func(Files) error) (err error) {
 	if err != nil {
 		return fmt.Errorf("mount the EFI partition %s: %w", device, err)
 	}
-	err = use(Dir(fmt.Sprintf("/proc/self/fd/%d/%s", mount, Folder)))
+	err = use(fmt.Sprintf("/proc/self/fd/%d", mount))
 	return errors.Join(err, unix.Close(mount))
 }
 

@@ -3,9 +3,12 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"time"
+
+	"github.com/keelson-os/keelson/internal/layout"
 )
 
 // tar returns the tree as an archive in which root owns everything.
@@ -72,4 +75,23 @@ func permissions(mode fs.FileMode) uint32 {
 		return uint32(mode.Perm()) | 0o1000
 	}
 	return uint32(mode.Perm())
+}
+
+// writeFAT makes file a FAT volume that holds the tree, each of its files in one piece.
+func (t tree) writeFAT(file string, size int64) error {
+	// FAT16, because FAT32 of this size needs clusters so small that firmware
+	// would be slow to follow a UKI's chain.
+	if err := commands([]string{"mkfs.vfat", "--invariant", "-F", "16", "-n", layout.PartitionEFI, "-C", file, fmt.Sprint(size / 1024)}); err != nil {
+		return err
+	}
+	for _, name := range t.names() {
+		e, line := t[name], []string{"mmd", "-i", file, "::" + name}
+		if !e.mode.IsDir() {
+			line = []string{"mcopy", "-i", file, cmp.Or(e.source, "-"), "::" + name}
+		}
+		if _, err := command(e.data, line[0], line[1:]...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

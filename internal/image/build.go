@@ -20,6 +20,7 @@ const (
 	demoImageFile = "demo-image.tar"
 	erofsFile     = "keelson-amd64.erofs"
 	diskFile      = "keelson-amd64.qcow2"
+	isoFile       = "keelson-amd64.iso"
 	recordFile    = "keelson-amd64.json"
 )
 
@@ -31,6 +32,8 @@ const keyRecordFile = "signing-key.path"
 type Build struct {
 	// Version is the release, such as v1.2.3.
 	Version string
+	// Time is the root's build time, in seconds since 1970. A variant keeps that of its base.
+	Time int64
 	// Programs is the folder of the compiled programs.
 	Programs string
 	// Debian is the folder that hack/fetch-debian.sh wrote.
@@ -50,7 +53,7 @@ type Build struct {
 }
 
 // Run brings the root tree, the demo image and the notices up to date, and with
-// disk also the erofs image, the disk image and their record.
+// disk also the erofs image, the disk image, the ISO and their record.
 func (b Build) Run(disk bool) error {
 	s, err := b.sources()
 	if err != nil {
@@ -76,13 +79,15 @@ func (b Build) Run(disk bool) error {
 	}
 	// The notices in the root name every package's version, so the digest
 	// covers the kernel and the boot loader too.
-	outputs := []string{filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile), filepath.Join(b.Out, recordFile)}
+	outputs := []string{filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile), filepath.Join(b.Out, isoFile), filepath.Join(b.Out, recordFile)}
 	return b.step("disk", []string{digest}, outputs, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error { return b.writeDefault(dir, s) })
 	})
 }
 
-func bootModules() []string { return slices.Concat(boot.BaseModules, listItems(images.BootModules)) }
+func bootModules() []string {
+	return slices.Concat(boot.BaseModules, boot.MediumModules, listItems(images.BootModules))
+}
 
 // modules returns a folder from stageModules.
 func (b Build) modules(k kernel, name string, patterns []string) (string, error) {

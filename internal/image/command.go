@@ -9,9 +9,12 @@ import (
 	"strings"
 )
 
+// toolEpoch is the earliest time that FAT can hold.
+const toolEpoch = "315532800"
+
 // toolEnv is all the environment that a tool gets, so that neither the clock nor
-// the user's settings reach an output. The time is the earliest that FAT can hold.
-var toolEnv = []string{"LC_ALL=C", "TZ=UTC", "SOURCE_DATE_EPOCH=315532800", "MTOOLS_SKIP_CHECK=1"}
+// the user's settings reach an output.
+var toolEnv = []string{"LC_ALL=C", "TZ=UTC", "SOURCE_DATE_EPOCH=" + toolEpoch, "MTOOLS_SKIP_CHECK=1"}
 
 // command runs a tool and returns its standard output.
 func command(stdin []byte, name string, args ...string) ([]byte, error) {

@@ -12,16 +12,15 @@ import (
 	"github.com/keelson-os/keelson/internal/boot"
 	"github.com/keelson-os/keelson/internal/bootentry"
 	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/stamp"
 )
 
-// The layout is final: an upgrade cannot move a partition. machined adds the
-// writable partitions behind these on the first boot.
 const (
 	mib       = 1 << 20
 	efiStart  = 1 * mib
-	efiSize   = 256 * mib
+	efiSize   = layout.EFISize
 	slotStart = efiStart + efiSize
-	slotSize  = 768 * mib
+	slotSize  = layout.SlotSize
 	diskSize  = 10 << 30
 
 	// maxUKI leaves room for three: one for each slot, and the clusters that a
@@ -31,14 +30,7 @@ const (
 	sectorSize = 512
 	// maxDiskFile is the most that the project lets a download weigh.
 	maxDiskFile = 200_000_000
-
-	efiType  = "c12a7328-f81f-11d2-ba4b-00a0c93ec93b"
-	rootType = "4f68bce3-e8cd-4db1-96e7-fbcaf984b709"
 )
-
-// loaderConf names no default entry: systemd-boot would choose it even after
-// its last failed attempt. The editor would let anyone change the root hash.
-const loaderConf = "timeout 0\neditor no\n"
 
 // record describes an image, for people and scripts.
 type record struct {
@@ -54,6 +46,9 @@ type record struct {
 func (b Build) writeDefault(dir string, s sources) error {
 	p, err := b.writeDisk(dir, s, filepath.Join(b.Out, rootFolder), filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile))
 	if err != nil {
+		return err
+	}
+	if err := b.writeISO(dir, s, p, filepath.Join(b.Out, isoFile)); err != nil {
 		return err
 	}
 	root, k := p.root, s.kernel
@@ -82,7 +77,14 @@ func (b Build) writeDisk(dir string, s sources, folder, erofs, disk string) (pac
 	if p.uki, err = b.writeUKI(dir, s, p.root, nil); err != nil {
 		return p, err
 	}
-	efi, err := b.writeEFI(dir, s.packages, p)
+	key, err := s.bootKey()
+	if err != nil {
+		return p, err
+	}
+	if p.loader, err = signedLoader(dir, key, s.packages); err != nil {
+		return p, err
+	}
+	efi, err := writeEFI(dir, p)
 	if err != nil {
 		return p, err
 	}
@@ -111,21 +113,17 @@ func (p packed) checkSizes() error {
 }
 
 // writeEFI makes the EFI partition's file system in dir, and returns its path.
-func (b Build) writeEFI(dir string, packages debian, p packed) (string, error) {
-	loader, loaderErr := packages.find("/usr/lib/systemd/boot/efi/systemd-bootx64.efi")
-	conf := filepath.Join(dir, "loader.conf")
-	if err := errors.Join(loaderErr, p.checkSizes(), os.WriteFile(conf, []byte(loaderConf), 0o644)); err != nil {
+func writeEFI(dir string, p packed) (string, error) {
+	if err := p.checkSizes(); err != nil {
 		return "", err
 	}
+	t := tree{}
+	t.copy(layout.LoaderFile, p.loader)
+	t.file(layout.LoaderConfFile, []byte(layout.LoaderConf))
+	t.copy(bootentry.Folder+"/"+bootentry.First(hex.EncodeToString(p.root.Hash[:])), p.uki)
+	t.file(bootentry.Folder+"/"+stamp.File, stamp.Unfilled())
 	fat := filepath.Join(dir, "efi.fat")
-	return fat, commands(
-		// FAT16, because FAT32 of this size needs clusters so small that firmware
-		// would be slow to follow a UKI's chain.
-		[]string{"mkfs.vfat", "--invariant", "-F", "16", "-n", layout.PartitionEFI, "-C", fat, fmt.Sprint(efiSize / 1024)},
-		[]string{"mmd", "-i", fat, "::EFI", "::EFI/BOOT", "::EFI/Linux", "::loader"},
-		[]string{"mcopy", "-i", fat, loader, "::EFI/BOOT/BOOTX64.EFI"},
-		[]string{"mcopy", "-i", fat, conf, "::loader/loader.conf"},
-		[]string{"mcopy", "-i", fat, p.uki, "::" + bootentry.Folder + "/" + bootentry.First(hex.EncodeToString(p.root.Hash[:]))})
+	return fat, t.writeFAT(fat, efiSize)
 }
 
 func writeRawDisk(file, efi, erofs string, root boot.Root) error {
@@ -168,9 +166,9 @@ func partitionScript(root boot.Root) []byte {
 	add := func(name, kind, uuid string, start, size int) {
 		script = fmt.Appendf(script, "name=%q, type=%s, uuid=%s, start=%d, size=%d\n", name, kind, uuid, start/sectorSize, size/sectorSize)
 	}
-	add(layout.PartitionEFI, efiType, derived(2), efiStart, efiSize)
-	add(layout.PartitionRootA, rootType, root.PartitionUUID(), slotStart, slotSize)
-	add(layout.PartitionRootB, rootType, derived(3), slotStart+slotSize, slotSize)
+	add(layout.PartitionEFI, layout.EFIType, derived(2), efiStart, efiSize)
+	add(layout.PartitionRootA, layout.RootType, root.PartitionUUID(), slotStart, slotSize)
+	add(layout.PartitionRootB, layout.RootType, derived(3), slotStart+slotSize, slotSize)
 	return script
 }
 

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/artifact/oci"
 	"github.com/keelson-os/keelson/internal/boot"
 	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/secureboot"
 )
 
 const (
@@ -26,6 +28,8 @@ type sources struct {
 	kernel   kernel
 	key      ed25519.PrivateKey
 	release  artifact.Release
+	// bootKey takes a moment to derive, and only a UKI needs it.
+	bootKey func() (secureboot.Key, error)
 }
 
 func (b Build) sources() (s sources, err error) {
@@ -44,6 +48,7 @@ func (b Build) sources() (s sources, err error) {
 	if s.key, err = b.signingKey(); err != nil {
 		return s, err
 	}
+	s.bootKey = sync.OnceValues(func() (secureboot.Key, error) { return secureboot.Derive(s.key) })
 	s.release, err = b.describe()
 	return s, err
 }
@@ -80,8 +85,8 @@ func (s sources) label(t tree) error {
 
 func (b Build) releaseName() string { return "keelson-" + b.Version + "-" + architecture }
 
-// Release writes the signed archive, the disk image and the bare root, each
-// named for the version.
+// Release writes the signed archive, the disk image, the ISO and the bare root,
+// each named for the version.
 func (b Build) Release() error {
 	s, err := b.sources()
 	if err != nil {
@@ -97,22 +102,22 @@ func (b Build) Release() error {
 		return err
 	}
 	name := filepath.Join(b.Out, b.releaseName())
-	erofs, archive, disk := name+".erofs", name+archiveSuffix, name+".qcow2"
-	err = b.step("release", []string{digest, name}, []string{erofs, archive, disk}, func() error {
+	erofs, archive, disk, iso := name+".erofs", name+archiveSuffix, name+".qcow2", name+".iso"
+	err = b.step("release", []string{digest, name}, []string{erofs, archive, disk, iso}, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error {
 			p, err := b.writeDisk(dir, s, folder, erofs, disk)
 			if err != nil {
 				return err
 			}
 			envelope, err := s.sign(p)
-			if err != nil {
+			if err := errors.Join(err, b.writeISO(dir, s, p, iso)); err != nil {
 				return err
 			}
 			return replace(archive, func(tmp string) error { return oci.Write(tmp, envelope, p.erofs, p.uki) })
 		})
 	})
 	if err == nil {
-		b.logf("%s\n%s\n%s\nSigned by %s", archive, disk, erofs, artifact.PublicKey(s.key))
+		b.logf("%s\n%s\n%s\n%s\nSigned by %s", archive, disk, iso, erofs, artifact.PublicKey(s.key))
 	}
 	return err
 }
@@ -121,6 +126,8 @@ func (b Build) Release() error {
 type packed struct {
 	root       boot.Root
 	erofs, uki string
+	// loader is signed, and set only where there is a disk.
+	loader string
 }
 
 func (s sources) sign(p packed) ([]byte, error) {

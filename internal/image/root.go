@@ -6,8 +6,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/keelson-os/keelson/images"
+	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/layout"
 )
 
@@ -78,6 +80,7 @@ func (b Build) rootTree(s sources) (tree, error) {
 		return nil, err
 	}
 	t.file(layout.SystemImageFile, system)
+	t.file(artifact.BuildTimeFile, artifact.MarshalBuildTime(time.Unix(b.Time, 0)))
 	notices, err := b.notices(s.packages, goPrograms)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/boot"
 	"github.com/keelson-os/keelson/internal/bootentry"
 	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/tpm"
 )
 
 var kernelParameters = []string{
@@ -52,41 +53,48 @@ func (b Build) initramfs() ([]byte, error) {
 	return t.cpio()
 }
 
-// writeUKI joins the kernel, the initramfs and the root's hash in one EFI program
-// in dir, and returns its path.
+// writeUKI joins the kernel, the initramfs and the root's hash in one signed EFI
+// program in dir, and returns its path.
 func (b Build) writeUKI(dir string, s sources, root boot.Root, extraParameters []string) (string, error) {
 	stub, stubErr := s.packages.find("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
 	initramfs, initramfsErr := b.initramfs()
 	linux, linuxErr := os.ReadFile(s.kernel.image())
-	if err := errors.Join(stubErr, initramfsErr, linuxErr); err != nil {
+	key, keyErr := s.bootKey()
+	if err := errors.Join(stubErr, initramfsErr, linuxErr, keyErr); err != nil {
 		return "", err
 	}
 	address, err := imageEnd(stub)
 	if err != nil {
 		return "", err
 	}
+	sections := []tpm.Section{
+		{Name: ".osrel", Data: bootentry.OSRelease(b.Version)},
+		{Name: ".cmdline", Data: []byte(strings.Join(slices.Concat(kernelParameters, []string{root.Cmdline()}, extraParameters), " "))},
+		{Name: ".initrd", Data: initramfs},
+		{Name: ".linux", Data: linux},
+	}
+	approval, err := tpm.Approve(key.Private, sections)
+	if err != nil {
+		return "", err
+	}
 	// objcopy ignores SOURCE_DATE_EPOCH here, and would put the time in the header.
 	objcopy := []string{"objcopy", "--preserve-dates"}
-	for _, section := range []struct {
-		name string
-		data []byte
-	}{
-		{".osrel", bootentry.OSRelease(b.Version)},
-		{".cmdline", []byte(strings.Join(slices.Concat(kernelParameters, []string{root.Cmdline()}, extraParameters), " "))},
-		{".initrd", initramfs},
-		{".linux", linux},
-	} {
-		file := filepath.Join(dir, section.name)
-		if err := os.WriteFile(file, section.data, 0o644); err != nil {
+	// The kernel stays last, since it unpacks itself into what follows it.
+	for _, section := range append(approval, sections...) {
+		file := filepath.Join(dir, section.Name)
+		if err := os.WriteFile(file, section.Data, 0o644); err != nil {
 			return "", err
 		}
 		const page = 4096
 		address = (address + page - 1) &^ (page - 1)
-		objcopy = append(objcopy, "--add-section", section.name+"="+file, "--change-section-vma", fmt.Sprintf("%s=%#x", section.name, address))
-		address += uint64(len(section.data))
+		objcopy = append(objcopy, "--add-section", section.Name+"="+file, "--change-section-vma", fmt.Sprintf("%s=%#x", section.Name, address))
+		address += uint64(len(section.Data))
 	}
-	uki := filepath.Join(dir, "uki.efi")
-	return uki, commands(append(objcopy, stub, uki))
+	unsigned, uki := filepath.Join(dir, "unsigned.efi"), filepath.Join(dir, "uki.efi")
+	if err := commands(append(objcopy, stub, unsigned)); err != nil {
+		return "", err
+	}
+	return uki, signProgram(key, unsigned, uki)
 }
 
 // imageEnd returns the first address behind a PE program.

@@ -49,6 +49,7 @@ const (
 	// and resolv.conf.
 	EtcDir = RunDir + "/etc"
 	// BootDiskFile holds the kernel's name of the disk that the root is on, such as "vda".
+	// It is empty on a node that runs from a medium.
 	BootDiskFile = RunDir + "/boot-disk"
 	// PowerFile exists once init has begun to shut down. It holds PowerOff or PowerReboot.
 	PowerFile = RunDir + "/power"
@@ -70,6 +71,8 @@ const (
 	SeedBundle         = "bundle"
 	// SeedNameserver holds one address, for platforms without DHCP.
 	SeedNameserver = "nameserver"
+	// SeedCard names a link that a node in namespaces takes for its network card.
+	SeedCard = "card"
 )
 
 // PlatformEnv is set to PlatformNamespace for an init that runs in Linux

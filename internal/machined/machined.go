@@ -20,26 +20,34 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/controlplane"
 	"github.com/keelson-os/keelson/internal/cluster/directory"
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
+	"github.com/keelson-os/keelson/internal/cluster/firewall"
 	"github.com/keelson-os/keelson/internal/cluster/join"
 	"github.com/keelson-os/keelson/internal/cluster/kubelet"
 	"github.com/keelson-os/keelson/internal/cluster/node"
 	"github.com/keelson-os/keelson/internal/cluster/pki"
+	"github.com/keelson-os/keelson/internal/cluster/recovery"
 	"github.com/keelson-os/keelson/internal/cluster/registry"
 	"github.com/keelson-os/keelson/internal/cluster/routing"
 	"github.com/keelson-os/keelson/internal/cluster/tunnel"
+	"github.com/keelson-os/keelson/internal/cluster/vip"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/api"
+	"github.com/keelson-os/keelson/internal/machined/clock"
 	"github.com/keelson-os/keelson/internal/machined/config"
 	"github.com/keelson-os/keelson/internal/machined/console"
 	"github.com/keelson-os/keelson/internal/machined/disk"
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/guestagent"
+	"github.com/keelson-os/keelson/internal/machined/install"
 	"github.com/keelson-os/keelson/internal/machined/logs"
 	"github.com/keelson-os/keelson/internal/machined/modules"
 	"github.com/keelson-os/keelson/internal/machined/network"
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/service"
 	"github.com/keelson-os/keelson/internal/machined/sysctl"
+	"github.com/keelson-os/keelson/internal/machined/unattended"
 	"github.com/keelson-os/keelson/internal/machined/upgrade"
+	"github.com/keelson-os/keelson/internal/machined/volumes"
 	"github.com/keelson-os/keelson/internal/version"
 )
 
@@ -61,8 +69,8 @@ func Run(ctx context.Context) error {
 		version.Version = installed.Version
 	}
 	slog.Info("starting", "version", version.Version)
-	if err := platform.RelaxTimers(); err != nil {
-		slog.Warn("could not relax the timers", "error", err)
+	if err := platform.SuitEmulation(); err != nil {
+		slog.Warn("could not suit the scheduling to emulation", "error", err)
 	}
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
@@ -115,35 +123,51 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	store, services, tunnels, servers := config.NewStore(p.Seed), service.New(p), tunnel.New(g), directory.New(g)
+	encryption := disk.Encryption{Graph: g, Platform: p, Reboot: api.RebootFor("a change of encryption")}
+	store, services, tunnels, servers := config.NewStore(encryption.Seed), service.New(p), tunnel.New(g), directory.New(g)
 	peers := routing.NewPeers(g, servers)
 	clients := etcd.NewClients(g, peers.DialEtcd)
-	cluster := &join.Server{Graph: g, Directory: servers, Registry: registry.New(clients), Etcd: clients, Disruptions: etcd.NewDisruptions(g, clients)}
+	cluster := &join.Server{
+		Graph: g, Directory: servers, Registry: registry.New(clients), Etcd: clients,
+		Disruptions: etcd.NewDisruptions(g, clients), Callers: new(firewall.Callers),
+	}
 	machine := &api.Machine{Graph: g, Platform: p, Config: store, Services: services, Cluster: cluster, InstanceID: rand.Text()}
 	machine.Upgrade = upgrade.New(g, p, machine.Power(), os.Stdout)
+	machine.Recovery = &recovery.Server{Graph: g, Etcd: clients}
+	store.Prepare = encryption.Prepare
+	machine.Installer, store.OnMedium = install.New(g, p, api.RebootFor("a boot from the disk"), os.Stdout), p.FromMedium
 	err = g.Add(slices.Concat(
 		modules.Controllers(p),
 		disk.Controllers(p),
+		install.Controllers(p, machine.Installer),
 		store.Controllers(),
+		volumes.Controllers(p),
 		network.Controllers(p),
 		sysctl.Controllers(p),
+		clock.Controllers(p, clock.Offers{Kind: network.Leases, Servers: network.TimeServers}),
 		logs.Controllers(),
 		servers.Controllers(),
+		firewall.Controllers(cluster.Callers),
 		join.Controllers(servers),
 		etcd.Controllers(clients, cluster.Disruptions),
 		services.Controllers(),
 		routing.Controllers(peers, clients),
 		cluster.Registry.Controllers(),
-		pki.Controllers(g),
+		pki.Controllers(g, p),
 		controlplane.Controllers(),
+		vip.Controllers(p, clients),
 		containerd.Controllers(p),
 		kubelet.Controllers(p),
 		cni.Controllers(p),
 		node.Controllers(),
 		tunnels.Controllers(),
 		addons.Controllers(),
+		machine.Recovery.Controllers(),
 		machine.Upgrade.Controllers(),
+		unattended.Controllers(p),
+		guestagent.Controllers(g, p),
 		console.Controllers(os.Stdout),
+		console.Summary(g, os.Stdout),
 	)...)
 	return machine, tunnels, err
 }

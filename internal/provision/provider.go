@@ -21,6 +21,11 @@ type Provider interface {
 	Close() error
 }
 
+// Timekeeper is a Provider whose machines have clocks of their own, and whose gateway serves NTP.
+type Timekeeper interface {
+	SetNTP(on bool)
+}
+
 // Instance is a machine from power on to power off.
 type Instance interface {
 	// Wait returns once the machine is off and holds nothing on the host. It

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/provision/localnet"
@@ -29,12 +30,18 @@ var ErrNoCluster = errors.New("no local cluster")
 type State struct {
 	Version  int    `json:"version"`
 	Provider string `json:"provider"`
-	// Image is what a blank machine starts from: a disk image, or an unpacked root.
-	Image     string `json:"image"`
-	Accel     string `json:"accel,omitempty"`
-	MemoryMiB int    `json:"memoryMiB,omitempty"`
-	Isolated  bool   `json:"isolated"`
-	Family    Family `json:"family"`
+	// Image is what a blank machine starts from: a disk image, an ISO or an unpacked root.
+	Image     string   `json:"image"`
+	Accel     string   `json:"accel,omitempty"`
+	MemoryMiB int      `json:"memoryMiB,omitempty"`
+	NICs      int      `json:"nics,omitempty"`
+	Hardware  Hardware `json:"hardware,omitzero"`
+	Isolated  bool     `json:"isolated"`
+	Family    Family   `json:"family"`
+	// DHCP leaves it to nodes in namespaces to set up their cards, as QEMU machines always do.
+	DHCP bool `json:"dhcp,omitempty"`
+	// NoNTP keeps the gateway from answering NTP.
+	NoNTP bool `json:"noNTP,omitempty"`
 	// APIPort is the loopback port that leads to the apiservers. The first
 	// supervisor picks it, and it stays, because the kubeconfig names it.
 	APIPort   uint16    `json:"apiPort"`
@@ -52,6 +59,10 @@ type Machine struct {
 	Addresses      []netip.Addr   `json:"addresses"`
 	ExtraAddresses []netip.Prefix `json:"extraAddresses,omitempty"`
 	NAT            bool           `json:"nat,omitempty"`
+	// RTC, unless zero, is what the machine's clock shows at every power on.
+	RTC time.Time `json:"rtc,omitzero"`
+	// Medium is the place of the boot medium, if there is one. Empty is MediumLast.
+	Medium string `json:"medium,omitempty"`
 	// Unlisted marks a machine that was left out of the cluster file.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Partition is the side that the machine is on. It reaches only that side.

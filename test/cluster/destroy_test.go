@@ -98,17 +98,12 @@ func (p process) gone() bool {
 	return !found || now.started != p.started
 }
 
-// supervisorOf returns the process that runs a cluster: the holder of the lock in its folder.
+// supervisorOf returns the process that runs a cluster.
 func supervisorOf(t *testing.T, c *harness.Cluster) process {
 	t.Helper()
-	lock, err := os.Open(filepath.Join(localnet.StateDir(c.Dir), "supervisor.lock"))
-	c.Must(err)
-	holder := syscall.Flock_t{Type: syscall.F_WRLCK}
-	c.Must(syscall.FcntlFlock(lock.Fd(), syscall.F_GETLK, &holder))
-	c.Must(lock.Close())
-	supervisor, found := findProcess(int(holder.Pid))
-	if holder.Type == syscall.F_UNLCK || !found {
-		t.Fatalf("no process holds %s", lock.Name())
+	supervisor, found := findProcess(c.SupervisorPID())
+	if !found {
+		t.Fatalf("the cluster's supervisor has ended")
 	}
 	return supervisor
 }

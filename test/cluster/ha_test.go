@@ -177,6 +177,8 @@ func allLosePower(t *testing.T, c *harness.Cluster) {
 		t.Errorf("the cluster was %s and now is %s", id, after)
 	}
 	c.WaitReady()
+	// This names what the node waited for longest, which a run that passes would not show.
+	t.Log(c.Osctl("logs", "machined", "-n", "cp1", "--tail", "40"))
 	writer.WaitProgress()
 	writer.Verify()
 	c.CheckCrossNode(workers...)

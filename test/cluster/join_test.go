@@ -3,9 +3,11 @@ package cluster
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
@@ -113,6 +115,29 @@ func TestWipedFounderWithOldConfig(t *testing.T) {
 	if after := c.WaitVoters(threeMembers...); after != id {
 		t.Errorf("the cluster was %s and now is %s", id, after)
 	}
+}
+
+func TestLostConfigIsClaimedPastItsRecord(t *testing.T) {
+	c := etcdOnly(t, 1)
+	for _, value := range []string{"601", "602"} {
+		setSysctl(c, "etcd1", goodSysctl, value)
+		c.Apply()
+	}
+	id, before := c.ClusterID("etcd1"), c.Status("etcd1").Generation
+	c.Cut("etcd1")
+	c.Must(os.Truncate(c.OnDisk("etcd1", layout.StateDir, "config.json"), 1))
+	c.PowerOn("etcd1")
+	c.Apply()
+
+	if after := c.WaitVoters("etcd1"); after != id {
+		t.Errorf("the cluster was %s and now is %s", id, after)
+	}
+	if now := c.Status("etcd1").Generation; now != before+1 {
+		t.Errorf("the generation went from %d to %d; want one more", before, now)
+	}
+	c.Eventually("the record to follow", func() error {
+		return harness.Match(fmt.Sprintf(`"generation": ?%d\b`, before+1), c.Osctl("get", resources.Records.Name, "-n", "etcd1", "-o", "json"))
+	})
 }
 
 func TestWipedMemberReturns(t *testing.T) {

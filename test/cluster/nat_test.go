@@ -46,6 +46,14 @@ func TestWorkerBehindNAT(t *testing.T) {
 		c.Must(harness.Match(`^remote$`, c.Exec("remote", "hostname")))
 		c.Must(harness.Match(`behind NAT`, c.Kubectl("logs", "remote")))
 	})
+	c.Run(t, "NodeProxy", func(_ *testing.T, c *harness.Cluster) {
+		c.Must(harness.Match(`kubelet_node_name\{node="w1"\}`, c.Kubectl("get", "--raw", "/api/v1/nodes/w1/proxy/metrics")))
+	})
+	c.Run(t, "NetworkingPage", func(t *testing.T, c *harness.Cluster) {
+		for _, kind := range []string{"balancers", "tunnels"} {
+			c.Must(harness.Match(`(?m)^w1 .*cp1`, c.Shell(harness.DocCommands(t, "networking.md", "get "+kind))))
+		}
+	})
 	c.Run(t, "OsctlLogs", func(_ *testing.T, c *harness.Cluster) {
 		c.Must(harness.Match(`default/remote`, c.Osctl("logs", "kubelet", "-n", "w1")))
 	})

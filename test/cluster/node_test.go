@@ -44,6 +44,7 @@ func TestSingleNode(t *testing.T) {
 	for _, service := range allServices {
 		c.Run(t, "Kill/"+service, func(t *testing.T, c *harness.Cluster) { killService(t, c, service) })
 	}
+	c.Run(t, "BackupAndRestore", backupAndRestore)
 }
 
 // podProcesses returns when the first process of each of the workload's pods

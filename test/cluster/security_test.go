@@ -29,6 +29,10 @@ func secretsAreEncrypted(t *testing.T, c *harness.Cluster) {
 
 func anonymousIsRefused(t *testing.T, c *harness.Cluster) {
 	address := c.Machine("cp1").Address
+	// Past the firewall, the kubelet still has to refuse.
+	conn, err := c.MemberDialer("cp1", "10250")(t.Context())
+	c.Must(err)
+	c.Must(conn.Close())
 	for _, test := range []struct{ port, path string }{
 		{"10250", "/pods"},
 		{"10250", "/metrics"},

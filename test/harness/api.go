@@ -22,6 +22,8 @@ const requestTimeout = 30 * time.Second
 type API struct {
 	url    string
 	client *http.Client
+	// token, if set, is sent as a bearer's.
+	token string
 }
 
 // StatusError is an answer other than success.
@@ -128,6 +130,9 @@ func (a *API) open(ctx context.Context, method, path string, content io.Reader) 
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	if a.token != "" {
+		request.Header.Set("Authorization", "Bearer "+a.token)
+	}
 	response, err := a.client.Do(request)
 	if err != nil {
 		return nil, err

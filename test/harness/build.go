@@ -29,9 +29,15 @@ func Artifact(t T, name string) string {
 
 func built(t T, elements ...string) string {
 	t.Helper()
+	return madeBy(t, "build", elements...)
+}
+
+// madeBy returns a path below _out, which a target of the Makefile must have made.
+func madeBy(t T, target string, elements ...string) string {
+	t.Helper()
 	path := filepath.Join(Checkout(t), "_out", filepath.Join(elements...))
 	if _, err := os.Stat(path); err != nil {
-		t.Fatalf("%v; run: make build", err)
+		t.Fatalf("%v; run: make %s", err, target)
 	}
 	return path
 }

@@ -40,6 +40,8 @@ type Cluster struct {
 	Home string
 	// Patience is the deadline of every command and condition.
 	Patience time.Duration
+	// Env holds further variables for osctl and kubectl, as NAME=VALUE.
+	Env []string
 
 	t       T
 	root    string
@@ -111,6 +113,13 @@ func (c *Cluster) Run(t *testing.T, name string, step func(t *testing.T, c *Clus
 
 // Context returns the context of the test that the cluster is bound to.
 func (c *Cluster) Context() context.Context { return c.t.Context() }
+
+// Deadline returns a context for one request, of a client that would otherwise try for ever.
+func (c *Cluster) Deadline() context.Context {
+	ctx, cancel := context.WithTimeout(c.t.Context(), requestTimeout)
+	c.t.Cleanup(cancel)
+	return ctx
+}
 
 // WriteFile writes a file that lasts as long as the cluster, and returns its path.
 func (c *Cluster) WriteFile(name string, data []byte) string {

@@ -118,14 +118,14 @@ func (c *Cluster) command(ctx context.Context, program string, args ...string) *
 	cmd := exec.CommandContext(ctx, built(c.t, "bin", program), args...)
 	cmd.Dir = c.root
 	// Nothing is inherited but PATH: no key, proxy or kubeconfig of whoever runs the tests.
-	cmd.Env = []string{
+	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"),
 		"HOME=" + c.root,
 		"OSCTL_HOME=" + c.Home,
 		"OSCTL_CLUSTER=" + c.File(),
 		"OSCTL_ACCEL=tcg",
 		"KUBECONFIG=" + c.Kubeconfig(),
-	}
+	}, c.Env...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = grace
 	return cmd

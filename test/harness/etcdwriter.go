@@ -2,32 +2,15 @@ package harness
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"fmt"
-	"net"
-	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-
-	"github.com/keelson-os/keelson/internal/osctl/secrets"
 )
 
-const (
-	etcdPort = "2379"
-	// etcdWritePause leaves the emulated CPUs to the work under test.
-	etcdWritePause = 400 * time.Millisecond
-)
+// etcdWritePause leaves the emulated CPUs to the work under test.
+const etcdWritePause = 400 * time.Millisecond
 
 // EtcdWriter writes one key after another through each member of etcd, and
 // remembers those that were acknowledged.
@@ -37,10 +20,7 @@ type EtcdWriter struct {
 	clients map[string]*clientv3.Client
 	stops   []func()
 
-	mu           sync.Mutex
-	acknowledged []string
-	last         time.Time
-	longestGap   time.Duration
+	acknowledgements
 }
 
 // StartEtcdWriter returns once the first writes have been acknowledged.
@@ -48,7 +28,7 @@ func (c *Cluster) StartEtcdWriter(name string, members ...string) *EtcdWriter {
 	c.t.Helper()
 	w := &EtcdWriter{c: c, prefix: "/test/" + name + "/", clients: map[string]*clientv3.Client{}}
 	for _, member := range members {
-		client := c.etcdClient(member)
+		client := c.EtcdClient(member)
 		w.clients[member] = client
 		w.stops = append(w.stops, c.repeat(etcdWritePause, func(ctx context.Context, round int) {
 			ctx, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -61,15 +41,6 @@ func (c *Cluster) StartEtcdWriter(name string, members ...string) *EtcdWriter {
 	}
 	w.WaitProgress()
 	return w
-}
-
-func (w *EtcdWriter) note(key string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.last.IsZero() {
-		w.longestGap = max(w.longestGap, time.Since(w.last))
-	}
-	w.acknowledged, w.last = append(w.acknowledged, key), time.Now()
 }
 
 // WaitProgress waits until another write has been acknowledged.
@@ -121,52 +92,4 @@ func (w *EtcdWriter) Verify() (longestGap time.Duration) {
 		}
 	}
 	return w.longestGap
-}
-
-// etcdClient returns a client of one member.
-func (c *Cluster) etcdClient(member string) *clientv3.Client {
-	c.t.Helper()
-	address := net.JoinHostPort(c.Machine(member).Address, etcdPort)
-	client, err := clientv3.New(clientv3.Config{
-		// The name is for the certificate. Only the dialer below is ever used.
-		Endpoints: []string{"https://" + net.JoinHostPort(member, etcdPort)},
-		TLS:       c.etcdTLS(),
-		Logger:    zap.NewNop(),
-		// A member whose power is cut closes no connection.
-		DialKeepAliveTime:    10 * time.Second,
-		DialKeepAliveTimeout: 5 * time.Second,
-		DialOptions: []grpc.DialOption{
-			grpc.WithNoProxy(),
-			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return c.Dial(ctx, address) }),
-			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 200 * time.Millisecond, Multiplier: 1, MaxDelay: 200 * time.Millisecond},
-				MinConnectTimeout: 5 * time.Second,
-			}),
-		},
-	})
-	c.Must(err)
-	c.t.Cleanup(func() { _ = client.Close() })
-	return client
-}
-
-// etcdTLS mints a client certificate from the etcd CA in secrets.age, as an admin could.
-func (c *Cluster) etcdTLS() *tls.Config {
-	c.t.Helper()
-	opened, err := secrets.Open(ReadFile(c.t, filepath.Join(c.Dir, "secrets.age")), c.adminKey())
-	c.Must(err)
-	ca, err := tls.X509KeyPair([]byte(opened.EtcdCA.Certificate), []byte(opened.EtcdCA.Key))
-	c.Must(err)
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	c.Must(err)
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "test"},
-		NotBefore:   ca.Leaf.NotBefore,
-		NotAfter:    ca.Leaf.NotAfter,
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, ca.Leaf, key.Public(), ca.PrivateKey)
-	c.Must(err)
-	roots := x509.NewCertPool()
-	roots.AddCert(ca.Leaf)
-	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
 }

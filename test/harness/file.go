@@ -12,6 +12,9 @@ import (
 // File returns the path of the cluster file.
 func (c *Cluster) File() string { return filepath.Join(c.Dir, "cluster.yaml") }
 
+// SecretsFile returns the path of the cluster's secrets.
+func (c *Cluster) SecretsFile() string { return filepath.Join(c.Dir, "secrets.age") }
+
 // Kubeconfig returns the path of the admin's kubeconfig.
 func (c *Cluster) Kubeconfig() string { return filepath.Join(c.Dir, "kubeconfig") }
 
@@ -57,6 +60,19 @@ func (c *Cluster) EditNode(name string, change func(*config.Node)) {
 func (c *Cluster) Apply(flags ...string) {
 	c.t.Helper()
 	c.Osctl(append([]string{"apply-config", "--timeout", c.Patience.String()}, flags...)...)
+}
+
+// RestoreArgs returns the arguments of osctl that restore the cluster from a backup, or from "survivor".
+func (c *Cluster) RestoreArgs(from string, flags ...string) []string {
+	return append([]string{"restore", "--from", from, "--yes", "--timeout", c.Patience.String()}, flags...)
+}
+
+// Backup makes a backup in a file that lasts as long as the cluster, and returns its path.
+func (c *Cluster) Backup(name string) string {
+	c.t.Helper()
+	path := c.TempPath(name + ".backup")
+	c.Osctl("backup", "create", "--to", path)
+	return path
 }
 
 // Bundle renders a node's bundle from the file as it is now, and returns its path.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"regexp"
 	"sync"
 
 	"github.com/keelson-os/keelson/internal/provision/localnet"
@@ -94,6 +95,16 @@ func (c *Cluster) WaitConsole(node string, skip int, words string) {
 		}
 		return Match(words, text[min(skip, len(text)):])
 	})
+}
+
+var claimCodeLine = regexp.MustCompile(`claim code: ((?:[0-9A-Z]{4}-){5}[0-9A-Z]{4})`)
+
+// ClaimCode reads a blank node's code from its console.
+func (c *Cluster) ClaimCode(node string) string {
+	c.t.Helper()
+	c.WaitConsole(node, 0, claimCodeLine.String())
+	shown := claimCodeLine.FindAllStringSubmatch(c.Console(node), -1)
+	return shown[len(shown)-1][1]
 }
 
 // SpareAddress returns the nth address, from 0, of an unused stretch of the cluster's IPv4 network.

@@ -2,13 +2,10 @@ package harness
 
 import (
 	"context"
-	"crypto/ed25519"
-	"path/filepath"
 	"time"
 
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
-	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 const probeTimeout = 3 * time.Second
@@ -54,11 +51,4 @@ func (p *Probe) Close() {
 		_ = p.client.Close()
 		p.client = nil
 	}
-}
-
-func (c *Cluster) adminKey() ed25519.PrivateKey {
-	c.t.Helper()
-	key, err := identity.ParsePrivateKey(ReadFile(c.t, filepath.Join(c.Home, "identity")))
-	c.Must(err)
-	return key
 }

@@ -3,13 +3,15 @@ package harness
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"strings"
 	"time"
 )
 
-// Process is a run of osctl that a test watches or interferes with.
+// Process is a run of a command that a test watches or interferes with.
 type Process struct {
 	c              *Cluster
+	line           string
 	args           []string
 	process        *os.Process
 	stdout, stderr lockedBuffer
@@ -20,8 +22,14 @@ type Process struct {
 // Start starts osctl, and interrupts it when the test ends.
 func (c *Cluster) Start(args ...string) *Process {
 	c.t.Helper()
-	p := &Process{c: c, args: args, exited: make(chan struct{})}
-	cmd := c.command(c.t.Context(), "osctl", args...)
+	p := c.start("osctl "+strings.Join(args, " "), c.command(c.t.Context(), "osctl", args...))
+	p.args = args
+	return p
+}
+
+func (c *Cluster) start(line string, cmd *exec.Cmd) *Process {
+	c.t.Helper()
+	p := &Process{c: c, line: line, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
 	c.Must(cmd.Start())
 	p.process = cmd.Process
@@ -40,7 +48,10 @@ func (c *Cluster) Start(args ...string) *Process {
 	return p
 }
 
-func (p *Process) String() string { return "osctl " + strings.Join(p.args, " ") }
+func (p *Process) String() string { return p.line }
+
+// PID returns its process ID.
+func (p *Process) PID() int { return p.process.Pid }
 
 // Output returns all that it has printed so far.
 func (p *Process) Output() string { return p.stderr.String() + p.stdout.String() }

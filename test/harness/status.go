@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
@@ -66,6 +67,16 @@ func (c *Cluster) WaitReady(nodes ...string) {
 			return err
 		})
 	}
+}
+
+// Notices returns those of the nodes, one on each line.
+func (c *Cluster) Notices(nodes ...string) string {
+	c.t.Helper()
+	var notices []string
+	for _, node := range nodes {
+		notices = append(notices, c.Status(node).Notices...)
+	}
+	return strings.Join(notices, "\n")
 }
 
 // WaitWaiting waits until a node is not ready, for a reason that matches the regular expression.

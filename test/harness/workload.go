@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // CheckWorkload does with upstream's kubectl what a new user does first: it runs
@@ -68,5 +70,17 @@ func (c *Cluster) CheckNothingPulled(node string) {
 		if !strings.HasPrefix(image.Name, "keelson.invalid/") && !strings.HasPrefix(image.Name, "sha256:") {
 			c.t.Errorf("%s has the image %s", node, image.Name)
 		}
+	}
+}
+
+// WaitSecret waits until Kubernetes can decrypt a Secret, and finds the value under "key".
+func (c *Cluster) WaitSecret(name, want string) {
+	c.t.Helper()
+	api := c.API()
+	var secret corev1.Secret
+	// The port in the kubeconfig leads to an apiserver a moment after that is ready.
+	c.Eventually("the Secret "+name, func() error { return api.Get(c.t.Context(), Namespace+"/secrets/"+name, &secret) })
+	if got := string(secret.Data["key"]); got != want {
+		c.t.Errorf("the Secret %s holds %q; want %q", name, got, want)
 	}
 }

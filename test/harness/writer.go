@@ -22,10 +22,26 @@ type Writer struct {
 	c    *Cluster
 	stop func()
 
+	acknowledgements
+	failures    int
+	lastFailure error
+}
+
+// acknowledgements is what a writer has been promised.
+type acknowledgements struct {
 	mu           sync.Mutex
 	acknowledged []string
-	failures     int
-	lastFailure  error
+	last         time.Time
+	longestGap   time.Duration
+}
+
+func (a *acknowledgements) note(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.last.IsZero() {
+		a.longestGap = max(a.longestGap, time.Since(a.last))
+	}
+	a.acknowledged, a.last = append(a.acknowledged, name), time.Now()
 }
 
 // StartWriter starts a Writer whose ConfigMaps are named after prefix.
@@ -38,14 +54,14 @@ func (c *Cluster) StartWriter(prefix string) *Writer {
 		defer cancel()
 		name := fmt.Sprintf("%s-%d", prefix, round)
 		err := api.Create(ctx, Namespace+"/configmaps", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}})
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if err != nil {
-			w.failures++
-			w.lastFailure = err
+		if err == nil {
+			w.note(name)
 			return
 		}
-		w.acknowledged = append(w.acknowledged, name)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.failures++
+		w.lastFailure = err
 	})
 	return w
 }
@@ -67,7 +83,8 @@ func (w *Writer) WaitProgress() {
 }
 
 // Verify stops the writer, and checks that every acknowledged write is still there.
-func (w *Writer) Verify() {
+// It returns the longest time that passed between two.
+func (w *Writer) Verify() (longestGap time.Duration) {
 	w.c.t.Helper()
 	w.stop()
 	var list corev1.ConfigMapList
@@ -76,10 +93,11 @@ func (w *Writer) Verify() {
 	for i := range list.Items {
 		present[list.Items[i].Name] = true
 	}
-	w.c.t.Logf("%d writes were acknowledged, and %d were not", len(w.acknowledged), w.failures)
+	w.c.t.Logf("%d writes were acknowledged, at most %v apart, and %d were not", len(w.acknowledged), w.longestGap.Round(time.Millisecond), w.failures)
 	if lost := slices.DeleteFunc(slices.Clone(w.acknowledged), func(name string) bool { return present[name] }); len(lost) > 0 {
 		w.c.t.Errorf("%d acknowledged writes are lost: %v", len(lost), lost)
 	}
+	return w.longestGap
 }
 
 // repeat calls step over and over in the background, until stop is called or the test ends.

@@ -3,6 +3,7 @@ package long
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +31,7 @@ func TestUpgradeBrokenImages(t *testing.T) {
 		c.Must(harness.Match(`within 30s`, c.Osctl("logs", "init", "--boot", "-1", "-n", "etcd1")))
 		c.SetTrialTimeout(c.Patience)
 	})
+	c.Run(t, "WatchdogResets", watchdogResets)
 	c.Run(t, "RootIsAltered", func(t *testing.T, c *harness.Cluster) {
 		altered := harness.BuildImage(t, harness.Recipe{Name: "altered", Version: "v0.9.3", Changes: image.Changes{AlterBlocks: []int64{0}}})
 		console := c.CheckFallsBack("etcd1", altered, `root has been altered`)
@@ -37,6 +39,23 @@ func TestUpgradeBrokenImages(t *testing.T) {
 	})
 	c.Run(t, "GoodSlotIsAlteredLater", goodSlotIsAltered)
 	writer.Verify()
+}
+
+// watchdogResets freezes init, which leaves only the hardware to end the boot.
+func watchdogResets(t *testing.T, c *harness.Cluster) {
+	freezing := harness.BuildImage(t, harness.Recipe{Name: "freeze", Version: "v0.9.5", Changes: image.Changes{
+		Files: map[string][]byte{layout.Machined: harness.Program(t, "test/harness/testdata/freeze")},
+	}})
+	// An init that runs on would end the boot itself, and give another reason.
+	c.SetTrialTimeout(3 * time.Minute)
+	_, after, frozen := strings.Cut(c.CheckFallsBack("etcd1", freezing, harness.DiedEarly), "init is frozen")
+	if !frozen {
+		t.Fatal("the boot ended before init was frozen")
+	}
+	if words := regexp.MustCompile(`Kernel panic|init: rebooting`).FindString(after); words != "" {
+		t.Errorf("want the watchdog to end the boot, and the console says %q:\n%s", words, after)
+	}
+	c.SetTrialTimeout(c.Patience)
 }
 
 // goodSlotIsAltered overwrites the first block of machined in a slot that has passed its trial.
@@ -73,9 +92,11 @@ func TestUpgradeKubeletNeverReady(t *testing.T) {
 	t.Parallel()
 	broken := harness.BuildImage(t, harness.Recipe{Name: "nonetwork", Version: "v0.9.4", Changes: harness.Wrap(t, layout.Kube, "test/harness/testdata/nonetwork")})
 	c := harness.Create(t, harness.Options{QEMU: true, ControlPlanes: 1})
-	c.Patience = 20 * time.Minute
+	// One command spans the transfer, the whole trial and two boots.
+	c.Patience = 30 * time.Minute
 	// Long enough for all else to come up, so that the Node is the only reason left.
-	c.SetTrialTimeout(4 * time.Minute)
+	// An emulated control plane can take over four minutes, and more on a busy host.
+	c.SetTrialTimeout(8 * time.Minute)
 	c.CheckFallsBack("cp1", broken, `the Node to become Ready`)
 	c.CheckNodes("cp1")
 	c.Must(harness.Match(`cni plugin not initialized`, c.Osctl("logs", "kubelet", "--boot", "-1", "-n", "cp1")))

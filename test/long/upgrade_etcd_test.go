@@ -1,6 +1,7 @@
 package long
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -82,8 +83,9 @@ func changeFlagsOutOfTurn(t *testing.T, c *harness.Cluster, member string) (fini
 	}
 	return func() {
 		apply.Wait()
-		c.WaitService(member, resources.Etcd, "to have its new flag", func(status resources.Status) bool {
-			return slices.Contains(status.Spec.Args, "--snapshot-count=12345")
+		c.Eventually("etcd on "+member+" to have started with its new flag", func() error {
+			log, err := c.TryOsctl("logs", "etcd", "-n", member)
+			return cmp.Or(err, harness.Match(`"snapshot-count":12345`, log))
 		})
 	}
 }

@@ -32,22 +32,24 @@ func TestUpgradeKubernetes(t *testing.T) {
 		Changes: image.Changes{Files: map[string][]byte{"/usr/share/keelson/rebuilt": {1}}},
 	})
 	c := harness.Create(t, harness.Options{QEMU: true, ControlPlanes: 1, Workers: 1})
-	c.Patience = 20 * time.Minute
+	// The way back is one command, with two transfers and two boots.
+	c.Patience = 30 * time.Minute
 	reference := startRegistry(t) + "/keelson:" + next.Version
 	c.Osctl("image", "push", next.File, reference)
 	checkIntact := populate(c)
 
 	c.Run(t, "ForeignBuilderIsRefused", func(_ *testing.T, c *harness.Cluster) {
 		c.Refuses(`(?s)`+regexp.QuoteMeta(next.Key)+`.*trust\.imageKeys`, c.UpgradeArgs(reference)...)
-		c.CheckVersion(first.Version)
+		checkUntouched(c, first.Version, "cp1", "w1")
 		checkCordons(c, false, false)
 	})
 	// The next version does not know the builder of the first either.
 	c.Edit(func(file *config.Cluster) { file.Trust.ImageKeys = []string{next.Key, first.Key} })
-	c.Apply()
+	// On a busy host an emulated control plane can outlast the default. This applies the keys too.
+	c.SetTrialTimeout(20 * time.Minute)
 	c.Kubectl("cordon", "w1")
 
-	c.Run(t, "KilledHalfway", func(_ *testing.T, c *harness.Cluster) {
+	c.Run(t, "KilledHalfway", func(t *testing.T, c *harness.Cluster) {
 		steps := c.FollowSteps("cp1")
 		rollout := c.Start(c.UpgradeArgs(reference)...)
 		steps.Await(rollout, harness.StepWriteRoot)
@@ -56,26 +58,31 @@ func TestUpgradeKubernetes(t *testing.T) {
 		rollout.Kill()
 
 		// The node passes its trial with no one watching.
-		c.Eventually("cp1 to run "+next.Version, func() error {
-			status, err := c.TryStatus("cp1")
-			if err != nil {
-				return err
+		var status harness.NodeStatus
+		c.Eventually("the verdict on "+next.Version, func() (err error) {
+			status, err = c.TryStatus("cp1")
+			if passed := status.Version == next.Version && status.Ready; err == nil && !passed && status.UpgradeFailure == "" {
+				err = fmt.Errorf("cp1 is %+v", status)
 			}
-			return harness.Match("^"+regexp.QuoteMeta(next.Version)+"$", status.Version)
+			return err
 		})
-		c.WaitReady()
-		c.CheckVersion(next.Version, "cp1")
-		c.CheckVersion(first.Version, "w1")
+		if status.OnTrial || status.UpgradeFailure != "" {
+			t.Fatalf("want cp1 past its trial: %+v", status)
+		}
+		checkUntouched(c, first.Version, "w1")
 		checkCordons(c, true, true)
+		if left := c.Kubectl("get", "pod", "host-cp1", "--ignore-not-found", "-o", "name"); left != "" {
+			t.Errorf("the drain left %s", left)
+		}
 	})
 	c.Run(t, "DisruptionBudgetBlocks", func(_ *testing.T, c *harness.Cluster) {
 		c.Kubectl("create", "poddisruptionbudget", budget, "--selector", "app=demo", "--min-available", "1")
 		c.Kubectl("wait", "poddisruptionbudget/"+budget, "--for", "jsonpath={.status.currentHealthy}=1", "--timeout", c.Patience.String())
 		blocks := `PodDisruptionBudget \S*` + budget
-		c.Refuses(blocks, c.UpgradeArgs(reference, "--drain-timeout", "30s")...)
+		c.Refuses(blocks, c.UpgradeArgs(reference, "--drain-timeout", "15s")...)
 		c.Refuses(blocks, c.UpgradeArgs(reference, "--dry-run")...)
-		c.CheckVersion(first.Version, "w1")
-		c.Must(harness.Match(`^Running$`, c.Kubectl("get", "pods", "-l", "app=demo", "-o", "jsonpath={.items[*].status.phase}")))
+		checkUntouched(c, first.Version, "w1")
+		c.Must(harness.Match(`^Running$`, c.Kubectl("get", "pods", "-l", "app=demo", "-o", "jsonpath={.items[*].status.phase}{.items[*].metadata.deletionTimestamp}")))
 		c.Kubectl("delete", "poddisruptionbudget", budget)
 	})
 	c.Run(t, "GoesOnFromARegistry", func(t *testing.T, c *harness.Cluster) {
@@ -145,14 +152,23 @@ spec:
       containers: [{name: main, image: "` + harness.DemoImage + `"}]
 `
 
-// onEachNode lends use a host pod on each node. The pods are gone before the next drain.
+// onEachNode lends use a host pod on each node. It is for the next drain to evict them, or the next call fails.
 func onEachNode(c *harness.Cluster, use func(pod, node string)) {
 	pods := []*corev1.Pod{harness.HostPod("host-cp1", "cp1"), harness.HostPod("host-w1", "w1")}
 	c.RunPods(pods...)
 	for _, pod := range pods {
 		use(pod.Name, pod.Spec.NodeName)
 	}
-	c.Kubectl("delete", "pods", pods[0].Name, pods[1].Name)
+}
+
+// checkUntouched checks that nodes run a version, and have tried no other.
+func checkUntouched(c *harness.Cluster, version string, nodes ...string) {
+	for _, node := range nodes {
+		c.WaitReady(node)
+		if status := c.Status(node); status.Version != version || status.OnTrial || status.UpgradeFailure != "" {
+			c.Must(fmt.Errorf("want %s still at %s: %+v", node, version, status))
+		}
+	}
 }
 
 func checkCordons(c *harness.Cluster, cp1, w1 bool) {

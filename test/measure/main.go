@@ -1,10 +1,10 @@
 // Command measure prints the figures of docs/performance.md. Each flag selects
 // one measurement, and no flag selects them all:
 //
-//	go run ./test/measure -size -boot -formation -failover -upgrade
+//	go run ./test/measure -size -boot -formation -failover -upgrade -backup
 //
-// It needs the output of `make build`; -formation and -failover also need root.
-// Run nothing else on the host meanwhile.
+// It needs the output of `make build`; -formation, -failover and -backup also
+// need root, and -backup needs `make seaweedfs`. Run nothing else on the host meanwhile.
 package main
 
 import (
@@ -31,6 +31,7 @@ func run() int {
 		formation = flag.Bool("formation", false, "from blank to ready, for one control plane and for three")
 		failover  = flag.Bool("failover", false, "how long a worker's API calls fail after it loses its server")
 		upgrade   = flag.Bool("upgrade", false, "one node in QEMU: its time out of service against a reboot, and the memory that staging takes")
+		backup    = flag.Bool("backup", false, "time and peak memory of backup and restore, for 100 MB in etcd and then 1 GB")
 		allRoles  = flag.Bool("all-roles", false, "give the node of -upgrade all three roles, and not etcd alone")
 		rounds    = flag.Int("rounds", 3, "how often to repeat -formation, -failover and -upgrade")
 		settle    = flag.Duration("settle", 2*time.Minute, "how long the node idles before -boot reads its memory")
@@ -44,7 +45,7 @@ func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	all := !slices.Contains([]bool{*size, *boot, *formation, *failover, *upgrade}, true)
+	all := !slices.Contains([]bool{*size, *boot, *formation, *failover, *upgrade, *backup}, true)
 	for _, measurement := range []struct {
 		selected bool
 		measure  func(*trial)
@@ -54,6 +55,7 @@ func run() int {
 		{*formation, func(t *trial) { measureFormation(t, *rounds) }},
 		{*failover, func(t *trial) { measureFailover(t, *rounds) }},
 		{*upgrade, func(t *trial) { measureUpgrade(t, *rounds, *allRoles) }},
+		{*backup, measureBackup},
 	} {
 		if (all || measurement.selected) && !runTrial(ctx, *verbose, measurement.measure) {
 			return 1

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/kubeapi"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
@@ -25,6 +26,8 @@ const missingResync = 30 * time.Second
 type dnsValues struct {
 	Image, Kube, NodeDir string
 	Address              netip.Addr
+	// Signer restarts the pods when the apiservers switch to another CA.
+	Signer string
 }
 
 // dnsAddress is the tenth address of the first service range.
@@ -61,7 +64,7 @@ func (c *coreDNS) reconcile(ctx context.Context, tx *graph.Tx) error {
 		own.Labels = "k8s-app=kube-dns"
 		c.pods = kubeapi.Watch(ctx, c.client, own, keepDNSPod, tx.Wake)
 	}
-	objects, err := render("coredns.yaml", dnsValues{layout.SystemImage, layout.Kube, nodeDNSDir, dnsAddress(settings.Network)})
+	objects, err := render("coredns.yaml", dnsValues{layout.SystemImage, layout.Kube, nodeDNSDir, dnsAddress(settings.Network), signer(tx)})
 	if err != nil {
 		return err
 	}
@@ -75,6 +78,11 @@ func (c *coreDNS) reconcile(ctx context.Context, tx *graph.Tx) error {
 		}
 	}
 	return cmp.Or(c.apply(ctx, tx, objects, maxAge), awaited)
+}
+
+func signer(r graph.Reader) string {
+	admin, _ := resources.Credentials.GetID(r, resources.Admin)
+	return admin.Signer
 }
 
 type dnsPod struct {

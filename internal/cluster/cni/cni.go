@@ -2,6 +2,7 @@ package cni
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 
 	"github.com/keelson-os/keelson/internal/layout"
@@ -53,13 +54,21 @@ func owner(name string, reconcile graph.Func) graph.Controller {
 		Name: name,
 		Inputs: graph.Kinds{
 			resources.Settings, resources.Refused, resources.Volume, resources.Addresses,
-			resources.Credentials, resources.Service,
+			resources.Credentials, resources.Service, resources.Balancer, resources.Cluster,
 		},
 		Outputs:   graph.Kinds{resources.ServiceSpec},
 		Reconcile: reconcile,
 		Stop:      func(_ context.Context, tx *graph.Tx) error { return service.Off(tx, name) },
 		Outlasts:  []string{"pods"},
 	}
+}
+
+// stamp restarts a service for other CAs, and after a restore, when its Node may have another pod range.
+func stamp(r graph.Reader, credentials resources.CredentialFiles) string {
+	if cluster, _ := resources.Cluster.Get(r); cluster.Epoch > 1 {
+		return fmt.Sprintf("%s epoch %d", credentials.Trusted, cluster.Epoch)
+	}
+	return credentials.Trusted
 }
 
 func runsPods(r graph.Reader, settings document.Settings) bool {

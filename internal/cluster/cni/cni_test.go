@@ -31,10 +31,12 @@ type fixture struct {
 	stop     func()
 	write    func(func(*graph.Tx))
 	removals atomic.Int32
+	// apiservers are the healthy ones at the next start.
+	apiservers []string
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t}
+	f := &fixture{t: t, apiservers: []string{"cp1"}}
 	f.host = host{
 		runDir: t.TempDir(), conflist: filepath.Join(t.TempDir(), "conflist"),
 		removeFlannel: func(context.Context, config.CIDRs) error { f.removals.Add(1); return nil },
@@ -47,7 +49,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) start(cni config.CNI, proxy bool) {
 	var source graph.Controller
 	source, f.write = graphtest.Source(resources.Settings)
-	source.Outputs = append(source.Outputs, resources.Volume, resources.Addresses, resources.Credentials, resources.Service)
+	source.Outputs = append(source.Outputs, resources.Volume, resources.Addresses, resources.Credentials, resources.Service, resources.Balancer)
 	f.graph, f.stop = graphtest.Run(f.t, append(f.controllers(), source)...)
 	f.write(func(tx *graph.Tx) {
 		resources.Volume.SetID(tx, layout.PartitionData, resources.VolumeStatus{})
@@ -55,6 +57,7 @@ func (f *fixture) start(cni config.CNI, proxy bool) {
 		resources.Credentials.SetID(tx, resources.Proxy, resources.CredentialFiles{})
 		resources.Credentials.SetID(tx, resources.KubeletClient, resources.CredentialFiles{})
 		resources.Service.SetID(tx, resources.Kubelet, resources.Status{Healthy: true})
+		resources.Balancer.SetID(tx, resources.APIServer, resources.BalancerStatus{Healthy: f.apiservers})
 	})
 	f.configure(cni, proxy)
 }
@@ -108,6 +111,24 @@ func TestTracesGoOnceTheServicesHave(t *testing.T) {
 	f.stop()
 	f.start(config.CNINone, false)
 	f.expect("once they have exited", true, false, 2)
+}
+
+func TestFlannelFirstStartsWithAnAPIServer(t *testing.T) {
+	f := newFixture(t)
+	f.apiservers = nil
+	f.start(config.CNIVXLAN, true)
+	graphtest.Await(t, f.graph, "the controllers", f.graph.Settled)
+	if spec, ok := resources.ServiceSpec.GetID(f.graph, resources.Flannel); ok {
+		t.Errorf("with no apiserver, flannel has the spec %+v", spec)
+	}
+	f.write(func(tx *graph.Tx) {
+		resources.Balancer.SetID(tx, resources.APIServer, resources.BalancerStatus{Healthy: []string{"cp1"}})
+	})
+	f.expect("with an apiserver", false, false, 0)
+
+	f.stop()
+	f.start(config.CNIVXLAN, true)
+	f.expect("after a restart of machined, with the apiserver gone again", false, false, 0)
 }
 
 func TestUsersOwnNetworkIsLeftAlone(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/service"
+	"github.com/keelson-os/keelson/internal/machined/wait"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
@@ -34,9 +35,19 @@ func (f flannel) ensure(_ context.Context, tx *graph.Tx, settings document.Setti
 	if err != nil {
 		return err
 	}
+	// After a reboot the credentials are there long before an apiserver. Flannel's
+	// watches would meanwhile back off, until they try only once in 30 to 60 seconds.
+	if balancer, _ := resources.Balancer.GetID(tx, resources.APIServer); len(balancer.Healthy) == 0 && !f.ran(resources.Flannel) {
+		return wait.For("a healthy apiserver")
+	}
 	conf, err := json.Marshal(netConfFor(settings.Network))
 	if err != nil {
 		return err
+	}
+	files := map[string]string{netConfFile: string(conf)}
+	if addresses.Uplink != "" {
+		// Flannel looks at its link only as it starts, and a changed file restarts it.
+		files["uplink"] = addresses.Uplink
 	}
 	ready := filepath.Join(f.serviceDir(resources.Flannel), "ready")
 	return f.turnOn(tx, resources.Flannel, resources.Spec{
@@ -49,7 +60,8 @@ func (f flannel) ensure(_ context.Context, tx *graph.Tx, settings document.Setti
 			"key-file":   filepath.Join(layout.StateDir, "wireguard.key"),
 			"ready-file": ready,
 		}, nil),
-		Files: map[string]string{netConfFile: string(conf)},
+		Files: files,
+		Stamp: stamp(tx, credentials),
 		Ready: "file:" + ready,
 	})
 }

@@ -40,7 +40,9 @@ func (h host) reconcileProxy(ctx context.Context, tx *graph.Tx) error {
 			return err
 		}
 	}
-	return h.turnOn(tx, resources.Proxy, h.proxySpec(settings, addresses.Node[0], credentials.Kubeconfig))
+	spec := h.proxySpec(settings, addresses.Node[0], credentials.Kubeconfig)
+	spec.Stamp = stamp(tx, credentials)
+	return h.turnOn(tx, resources.Proxy, spec)
 }
 
 func (h host) proxySpec(settings document.Settings, primary netip.Addr, kubeconfig string) resources.Spec {

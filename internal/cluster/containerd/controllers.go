@@ -34,7 +34,7 @@ func Controllers(p platform.Platform) []graph.Controller {
 func daemon(p platform.Platform, dataDir string) graph.Controller {
 	return graph.Controller{
 		Name:    resources.Containerd,
-		Inputs:  graph.Kinds{resources.Settings, resources.Refused, resources.Volume, resources.Modules, resources.Service, podsEnded},
+		Inputs:  graph.Kinds{resources.Config, resources.Settings, resources.Refused, resources.Volume, resources.Modules, resources.Service, podsEnded},
 		Outputs: graph.Kinds{resources.ServiceSpec},
 		Reconcile: func(_ context.Context, tx *graph.Tx) error {
 			if run, err := node.Wanted(tx); err != nil {
@@ -50,8 +50,11 @@ func daemon(p platform.Platform, dataDir string) graph.Controller {
 			if err := prepare(tx, p, dataDir); err != nil {
 				return err
 			}
-			resources.ServiceSpec.SetID(tx, resources.Containerd, spec(p))
-			return nil
+			s, err := forPulls(tx, spec(p))
+			if err == nil {
+				resources.ServiceSpec.SetID(tx, resources.Containerd, s)
+			}
+			return err
 		},
 		Stop:     func(_ context.Context, tx *graph.Tx) error { return service.Off(tx, resources.Containerd) },
 		Outlasts: []string{podsController},

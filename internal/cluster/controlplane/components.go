@@ -26,7 +26,7 @@ func controllerManagerSpec(in inputs) resources.Spec {
 		"root-ca-file":                     in.files[resources.ControllerManager].CA,
 		"cluster-signing-cert-file":        in.secrets.signingCA,
 		"cluster-signing-key-file":         in.secrets.signingKey,
-		"cluster-signing-duration":         "720h",
+		"cluster-signing-duration":         in.settings.Upkeep.Lifetime().String(),
 		"service-account-private-key-file": in.secrets.tokenKey,
 		"use-service-account-credentials":  "true",
 		// The default lies in the read-only root, where it cannot be made.

@@ -5,9 +5,11 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/internal/cluster/outside"
 	"github.com/keelson-os/keelson/internal/cluster/pki"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -29,7 +31,7 @@ func Controllers() []graph.Controller {
 		Reconcile:   reconcile,
 		Stop:        stop,
 		StopTimeout: 40 * time.Second,
-		Outlasts:    []string{"kubelet", "pods", "containerd", "flannel", "proxy"},
+		Outlasts:    []string{"kubelet", "pods", "containerd", "flannel", "proxy", "vip"},
 	}}
 }
 
@@ -63,7 +65,7 @@ func reconcile(ctx context.Context, tx *graph.Tx) error {
 	if err != nil {
 		return err
 	}
-	resources.ServiceSpec.SetID(tx, resources.APIServer, spec)
+	resources.ServiceSpec.SetID(tx, resources.APIServer, outside.TrustCAs(spec, resources.APIServer, cfg.Settings.Spec.ExtraCAs))
 	if err := service.NeedHealthy(tx, resources.APIServer); err != nil {
 		return err
 	}
@@ -74,10 +76,13 @@ func reconcile(ctx context.Context, tx *graph.Tx) error {
 
 func gather(tx *graph.Tx, cfg *document.Config) (in inputs, err error) {
 	in = inputs{settings: cfg.Settings, files: resources.Credentials.List(tx)}
-	_, errCluster := resources.Cluster.Need(tx)
+	cluster, errCluster := resources.Cluster.Need(tx)
 	_, errHost := resources.Host.Need(tx)
 	// It is the last that the control plane's own issuer writes.
-	_, errFiles := resources.Credentials.NeedID(tx, resources.Admin)
+	last, errFiles := resources.Credentials.NeedID(tx, resources.Admin)
+	if errFiles == nil {
+		errFiles = last.Current(cfg)
+	}
 	servers, errServers := resources.Servers.Need(tx)
 	in.alone = !slices.ContainsFunc(servers, func(s resources.Server) bool {
 		return s.Name != cfg.Settings.Node && s.Roles.Has(config.RoleControlPlane)
@@ -91,6 +96,8 @@ func gather(tx *graph.Tx, cfg *document.Config) (in inputs, err error) {
 		return in, err
 	}
 	in.secrets, err = writeSecrets(pki.ControlPlane, cfg)
+	// No cache is to outlast a restore.
+	in.secrets.stamp += fmt.Sprintf("-%d", cluster.Epoch)
 	return in, err
 }
 

@@ -38,16 +38,19 @@ func NewClients(g *graph.Graph, dial Dialer) *Clients {
 
 // Cluster returns the client that goes through the balancer.
 func (c *Clients) Cluster() (*clientv3.Client, error) {
-	return c.client("https://"+resources.EtcdBalancer, func(ctx context.Context, addr string) (net.Conn, error) {
+	return c.client("https://"+resources.EtcdBalancer, "127.0.0.1", func(ctx context.Context, addr string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", addr)
 	})
 }
 
+// Own returns the client of the node's own member.
+func (c *Clients) Own(self string) (*clientv3.Client, error) { return c.member(self) }
+
 func (c *Clients) member(node string) (*clientv3.Client, error) {
-	return c.client(clientURL(node), func(ctx context.Context, _ string) (net.Conn, error) { return c.dial(ctx, node) })
+	return c.client(clientURL(node), node, func(ctx context.Context, _ string) (net.Conn, error) { return c.dial(ctx, node) })
 }
 
-func (c *Clients) client(url string, dial Dialer) (*clientv3.Client, error) {
+func (c *Clients) client(url, host string, dial Dialer) (*clientv3.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if client := c.clients[url]; client != nil {
@@ -57,13 +60,9 @@ func (c *Clients) client(url string, dial Dialer) (*clientv3.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	tlsConfig, err := clientTLS(files)
-	if err != nil {
-		return nil, err
-	}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            []string{url},
-		TLS:                  tlsConfig,
+		TLS:                  clientTLS(files, host),
 		Logger:               zap.NewNop(),
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 10 * time.Second,
@@ -82,22 +81,27 @@ func (c *Clients) client(url string, dial Dialer) (*clientv3.Client, error) {
 	return client, err
 }
 
-func clientTLS(files resources.CredentialFiles) (*tls.Config, error) {
-	ca, err := os.ReadFile(files.CA)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
+// clientTLS reads the files for every handshake, as they are renewed in place.
+func clientTLS(files resources.CredentialFiles, host string) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13,
-		RootCAs:    roots,
-		// The pair is renewed in place.
+		// VerifyConnection makes the usual checks, with the CAs of the moment.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			ca, err := os.ReadFile(files.CA)
+			if err != nil {
+				return err
+			}
+			options := x509.VerifyOptions{Roots: x509.NewCertPool(), DNSName: host}
+			options.Roots.AppendCertsFromPEM(ca)
+			_, err = state.PeerCertificates[0].Verify(options)
+			return err
+		},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			pair, err := tls.LoadX509KeyPair(files.Pair, files.Pair)
 			return &pair, err
 		},
-	}, nil
+	}
 }
 
 // Check returns nil if the named node's member is part of a quorum. It has to

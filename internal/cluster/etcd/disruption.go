@@ -55,10 +55,12 @@ func NewDisruptions(g *graph.Graph, clients *Clients) *Disruptions {
 }
 
 // Stop clears the way to stop this node's member for a while. The caller calls
-// done once the member has stopped, or will not.
+// done once the member has stopped, or will not. It is nil after a refusal.
 func (d *Disruptions) Stop(ctx context.Context, self, reason string, unavoidable bool) (done func(), err error) {
-	if votes, err := d.votes(ctx, self); err != nil || !votes {
-		return func() {}, err
+	if votes, err := d.votes(ctx, self); err != nil {
+		return nil, err
+	} else if !votes {
+		return func() {}, nil
 	}
 	_, done, err = d.begin(ctx, self, reason, func(members membership.Members) error {
 		// It has just said that it votes, however slow its next answer was.

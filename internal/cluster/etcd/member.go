@@ -3,10 +3,10 @@ package etcd
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/layout"
@@ -54,21 +54,24 @@ func (m *member) reconcile(ctx context.Context, tx *graph.Tx) error {
 	cfg, errConfig := resources.Config.Need(tx)
 	cluster, errCluster := resources.Cluster.Need(tx)
 	files, errFiles := resources.Credentials.NeedID(tx, MemberCredentials)
-	_, errVolume := resources.Volume.NeedID(tx, layout.PartitionEtcd)
+	volume, errVolume := resources.Volume.NeedID(tx, layout.PartitionEtcd)
 	_, errHost := resources.Host.Need(tx)
 	if err := errors.Join(errConfig, errCluster, errFiles, errVolume, errHost); err != nil {
+		return err
+	}
+	if err := files.Current(cfg); err != nil {
 		return err
 	}
 	if err := errors.Join(os.MkdirAll(seat.Dir(), 0o700), os.Chown(seat.Dir(), resources.UserEtcd, resources.UserEtcd)); err != nil {
 		return err
 	}
-	spec := memberSpec(cfg.Settings, cluster, *seat, files)
+	spec := memberSpec(cfg.Settings, cluster, *seat, files, quotaFor(volume.Bytes))
 	running, _ := resources.Service.GetID(tx, resources.Etcd)
 	switch {
-	case running.PID == 0 || slices.Equal(running.Spec.Args, spec.Args):
+	case running.PID == 0, slices.Equal(running.Spec.Args, spec.Args) && running.Spec.Stamp == spec.Stamp:
 		m.endRestart()
 	case m.restarted == nil:
-		if m.restarted, err = m.disruptions.Stop(ctx, cfg.Settings.Node, "a change of its flags", true); err != nil {
+		if m.restarted, err = m.disruptions.Stop(ctx, cfg.Settings.Node, "a change of its flags or CAs", true); err != nil {
 			tx.After(idlePoll)
 			return wait.For("its turn to restart etcd with new flags: %v", err)
 		}
@@ -84,7 +87,7 @@ func (m *member) endRestart() {
 	}
 }
 
-func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, seat Seat, files resources.CredentialFiles) resources.Spec {
+func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, seat Seat, files resources.CredentialFiles, quota uint64) resources.Spec {
 	flags := map[string]string{
 		"name":                        settings.Node,
 		"data-dir":                    seat.Dir(),
@@ -96,7 +99,10 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 		"initial-cluster":             seat.InitialCluster,
 		"initial-cluster-state":       "existing",
 		// etcd derives its own cluster ID from the token, and checks it between peers.
-		"initial-cluster-token": fmt.Sprintf("%s-%d", cluster.ID, cluster.Epoch),
+		"initial-cluster-token": token(cluster),
+		"quota-backend-bytes":   strconv.FormatUint(quota, 10),
+		// The leader compares the members' data after each compaction.
+		"feature-gates": "CompactHashCheck=true",
 
 		"trusted-ca-file": files.CA, "cert-file": files.Pair, "key-file": files.Pair, "client-cert-auth": "true",
 		"peer-trusted-ca-file": files.CA, "peer-cert-file": files.Pair, "peer-key-file": files.Pair, "peer-client-cert-auth": "true",
@@ -119,12 +125,13 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 	spec := resources.Spec{
 		Args:        service.Flags(flags, extra),
 		User:        resources.UserEtcd,
+		Stamp:       files.Trusted,
 		Ready:       healthURL + "/readyz",
 		Live:        healthURL + "/livez",
 		Customized:  len(extra) > 0,
 		StopTimeout: 30 * time.Second,
 	}
-	if seat.Voted {
+	if seat.Voted || seat.Restored {
 		// Without its log a founder would found again, and any member could vote twice.
 		spec.Needs = filepath.Join(seat.LogDir(), "*.wal")
 	}

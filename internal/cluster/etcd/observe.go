@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,9 +24,9 @@ const (
 )
 
 // ErrNoQuorum stands for any failure to hear from a quorum.
-var ErrNoQuorum = errors.New("etcd does not answer, as when half or more of its members are down; see osctl status, and bring them back")
+var ErrNoQuorum = errors.New("etcd does not answer, as when half or more of its members are down; see osctl status, and bring them back or, if they are lost, run: osctl restore --from survivor")
 
-var errFull = errors.New("etcd has reached its quota, and takes no writes; raise etcd.args.quota-backend-bytes, then disarm its alarm with etcdctl")
+var errFull = errors.New("etcd has reached its quota, and takes no writes until it has made room; see: osctl status")
 
 // WriteFailure puts the error of a write in words.
 func WriteFailure(err error) error {
@@ -83,6 +85,7 @@ func (c *Clients) look(ctx context.Context, m membership.Member) membership.Memb
 		return m
 	}
 	m.Applied, m.Leader = status.RaftAppliedIndex, status.Leader == m.ID
+	m.Space = spaceOf(status)
 	if m.Learner {
 		m.Healthy = status.Leader != 0
 	} else {
@@ -99,4 +102,13 @@ func (c *Clients) status(ctx context.Context, node string) (*clientv3.StatusResp
 	}
 	remote := etcdserverpb.NewMaintenanceClient(client.ActiveConnection())
 	return clientv3.NewMaintenanceFromMaintenanceClient(remote, client).Status(ctx, clientURL(node))
+}
+
+func spaceOf(status *clientv3.StatusResponse) membership.Space {
+	return membership.Space{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: status.DbSizeQuota}
+}
+
+// alarmed goes by the words in a member's status, since asking for the alarms is a write to every member's log.
+func alarmed(status *clientv3.StatusResponse, alarm etcdserverpb.AlarmType) bool {
+	return slices.ContainsFunc(status.Errors, func(text string) bool { return strings.Contains(text, alarm.String()) })
 }

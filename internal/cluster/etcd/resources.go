@@ -17,6 +17,8 @@ type Seat struct {
 	Folder         string `json:"folder"`
 	Founder        bool   `json:"founder,omitempty"`
 	InitialCluster string `json:"initialCluster"`
+	// Restored marks a founder that starts from a backup's or a survivor's data.
+	Restored bool `json:"restored,omitempty"`
 	// Voted is set once the member has been a healthy voter. From then on it
 	// must never start without its log.
 	Voted bool `json:"voted,omitempty"`
@@ -38,6 +40,11 @@ type Status struct {
 	Leader  bool   `json:"leader"`
 	// Healthy means that it votes, and is part of a quorum.
 	Healthy bool `json:"healthy"`
+	// Fullness is the percentage of its quota that the database takes, once that is high.
+	Fullness int `json:"fullness,omitempty"`
+	// Full and Corrupt are etcd's alarms, whichever member raised them.
+	Full    bool `json:"full,omitempty"`
+	Corrupt bool `json:"corrupt,omitempty"`
 }
 
 // Local exists while the node's member answers.

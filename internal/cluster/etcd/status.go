@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
@@ -29,6 +30,7 @@ func Controllers(clients *Clients, disruptions *Disruptions) []graph.Controller 
 		},
 		newLeader(clients, disruptions).controller(),
 		disruptions.controller(),
+		(&upkeep{clients: clients, disruptions: disruptions}).controller(),
 	}
 }
 
@@ -62,6 +64,8 @@ func (c *Clients) reportStatus(ctx context.Context, tx *graph.Tx) (time.Duration
 		return eagerPoll, wait.For("etcd to start and find a quorum")
 	}
 	status := Status{ID: answer.Header.GetMemberId(), Learner: answer.IsLearner, Leader: answer.Leader == answer.Header.GetMemberId()}
+	status.Fullness = spaceOf(answer).Fullness()
+	status.Full, status.Corrupt = alarmed(answer, etcdserverpb.AlarmType_NOSPACE), alarmed(answer, etcdserverpb.AlarmType_CORRUPT)
 	if status.Learner {
 		Local.Set(tx, status)
 		return eagerPoll, wait.For("the leader to promote this etcd learner")

@@ -37,7 +37,7 @@ func Controllers(servers *directory.Directory) []graph.Controller {
 			// A member that exits may have lost its log.
 			resources.Service,
 		},
-		Outputs:   graph.Kinds{resources.Cluster, resources.Refused, etcd.OwnSeat},
+		Outputs:   graph.Kinds{resources.Cluster, resources.Refused, Recorded, Former, etcd.OwnSeat},
 		Reconcile: j.reconcile,
 	}}
 }
@@ -76,6 +76,11 @@ func (j *joiner) reconcile(ctx context.Context, tx *graph.Tx) error {
 	if j.state.Cluster.ID == "" && j.state.Refusal == nil {
 		return j.found(tx, cfg, survey)
 	}
+	if j.state.Cluster.Epoch > 1 && j.state.Admitted == 0 && j.state.Seat == nil && j.state.Refusal == nil {
+		// This is also how a seed is noticed.
+		tx.After(retryInterval)
+		return wait.For("the restored cluster to answer; if osctl restore was interrupted, run it again")
+	}
 	return j.standing(cfg, "none of them reaches etcd")
 }
 
@@ -105,16 +110,20 @@ func (j *joiner) commit(tx *graph.Tx, next state) error {
 	return nil
 }
 
-// checkSeat notes that the member has voted, and gives up a seat whose log is lost.
+// checkSeat follows a restore, notes that the member has voted, and gives up a seat whose log is lost.
 func (j *joiner) checkSeat(tx *graph.Tx, cfg *document.Config) error {
-	next := j.state
+	next := j.followRestore(tx, cfg)
 	if next.Seat == nil && !cfg.Settings.Spec.Roles.Has(config.RoleEtcd) {
 		return j.commit(tx, next)
 	}
 	if _, err := resources.Volume.NeedID(tx, layout.PartitionEtcd); err != nil {
 		return err
 	}
-	if next.Seat != nil {
+	next, err := next.takeSeed()
+	if err != nil {
+		return err
+	}
+	if j.state.Seat != nil && next.Seat != nil {
 		seat := *next.Seat
 		next.Seat = &seat
 		if local, _ := etcd.Local.Get(tx); local.Healthy && (seat.ID == 0 || seat.ID == local.ID) {
@@ -127,7 +136,7 @@ func (j *joiner) checkSeat(tx *graph.Tx, cfg *document.Config) error {
 		}
 		if seat.Voted && !slices.ContainsFunc(logs, func(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".wal" }) {
 			slog.Warn("etcd's log is gone, so the node joins as a new member")
-			next.Seat = nil
+			next = next.leaveSeat()
 		}
 	}
 	return j.commit(tx, next)
@@ -140,7 +149,7 @@ func (j *joiner) checkRivals(survey map[string]directory.Sighting) error {
 	var rivals []string
 	for _, name := range slices.Sorted(maps.Keys(survey)) {
 		switch seen := survey[name].Cluster; {
-		case seen.ID == "" || seen == known:
+		case seen.ID == "" || seen.ID == known.ID:
 			ours++
 		case known.ID == "":
 			known, witness = seen, name
@@ -156,8 +165,14 @@ func (j *joiner) checkRivals(survey map[string]directory.Sighting) error {
 
 // chooseServer prefers this node, which saves the network.
 func (j *joiner) chooseServer(self string, survey map[string]directory.Sighting) string {
+	wanted := j.state.Cluster
+	for _, seen := range survey {
+		if j.state.Cluster.ID == "" && (wanted.ID == "" || seen.Cluster.Epoch > wanted.Epoch) {
+			wanted = seen.Cluster
+		}
+	}
 	for _, name := range append([]string{self}, slices.Sorted(maps.Keys(survey))...) {
-		if seen := survey[name]; seen.Serving && (j.state.Cluster.ID == "" || seen.Cluster == j.state.Cluster) {
+		if seen := survey[name]; seen.Serving && seen.Cluster == wanted {
 			return name
 		}
 	}

@@ -37,6 +37,7 @@ type situation struct {
 	addresses resources.AddressSet
 	record    resources.Record
 	healthy   bool
+	damaged   bool
 }
 
 // enterIfDue spares the server a call for every unrelated change of an input.
@@ -44,7 +45,7 @@ func (j *joiner) enterIfDue(ctx context.Context, tx *graph.Tx, cfg *document.Con
 	own, _ := resources.Addresses.Get(tx)
 	records, _ := resources.Records.Get(tx)
 	local, _ := etcd.Local.Get(tx)
-	now := situation{cfg, j.state, own, records[cfg.Settings.Node], local.Healthy}
+	now := situation{cfg, j.state, own, records[cfg.Settings.Node], local.Healthy, j.damaged(tx)}
 	interval := recheckInterval
 	if j.state.Seat != nil && !local.Healthy {
 		interval = troubleInterval
@@ -80,13 +81,24 @@ func (j *joiner) enter(ctx context.Context, tx *graph.Tx, cfg *document.Config, 
 	switch wanted := cfg.Settings.Spec.Roles.Has(config.RoleEtcd); {
 	case j.state.Refusal != nil:
 		return j.standing(cfg, name+" refuses it")
+	case j.damaged(tx):
+		// The answer came from a quorum, so the others have all that was acknowledged.
+		slog.Warn("etcd's files are damaged, so the node joins as a new member")
+		tx.After(retryInterval)
+		return errors.Join(j.commit(tx, j.state.leaveSeat()), wait.For("a new etcd member in place of the damaged one"))
 	case wanted && j.state.Seat == nil:
 		return j.takeSeat(ctx, tx, server)
 	case !wanted && j.state.Seat != nil:
+		// ApplyConfig takes the member out first, but a rollback or a new claim can also drop the role.
 		tx.After(troubleInterval)
 		return wait.For("etcd to let this node's member go, which needs a quorum of other members")
 	}
 	return nil
+}
+
+func (j *joiner) damaged(tx *graph.Tx) bool {
+	service, _ := resources.Service.GetID(tx, resources.Etcd)
+	return j.state.Seat != nil && j.state.Seat.Voted && etcd.Damaged(service)
 }
 
 func askAdmission(ctx context.Context, tx *graph.Tx, cfg *document.Config, server clusterv1.ClusterServiceClient) (*clusterv1.AdmitResponse, error) {
@@ -107,6 +119,7 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 	} else {
 		next.Cluster = resources.ClusterIdentity{ID: reply.GetClusterId(), Epoch: reply.GetEpoch()}
 		next.Admitted, next.Refusal = cfg.Settings.Generation, nil
+		next.Highest = max(next.Highest, next.Admitted)
 	}
 	if needed := reply.GetNeedsVersion(); needed != "" {
 		next.Admitted, next.Refusal = 0, &resources.Refusal{NeedsVersion: needed}
@@ -116,8 +129,7 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 		return j.commit(tx, next)
 	}
 	slog.Info("etcd no longer lists this node's member")
-	next.Seat = nil
-	if err := j.commit(tx, next); err != nil || seat.Voted {
+	if err := j.commit(tx, next.leaveSeat()); err != nil || seat.Voted {
 		return err
 	}
 	// What a learner holds is never the last copy.
@@ -125,6 +137,13 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 }
 
 func (j *joiner) takeSeat(ctx context.Context, tx *graph.Tx, server clusterv1.ClusterServiceClient) error {
+	if _, runs := resources.Service.GetID(tx, resources.Etcd); runs {
+		return wait.For("the earlier etcd member to stop")
+	}
+	if err := etcd.MakeRoom(); err != nil {
+		// There may be room enough as it is.
+		slog.Warn("could not move earlier members' data", "error", err)
+	}
 	ctx, cancel := context.WithTimeout(ctx, learnerTimeout)
 	defer cancel()
 	began := time.Now()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/cluster/directory"
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
+	"github.com/keelson-os/keelson/internal/cluster/firewall"
 	"github.com/keelson-os/keelson/internal/cluster/peer"
 	"github.com/keelson-os/keelson/internal/cluster/pki"
 	"github.com/keelson-os/keelson/internal/cluster/registry"
@@ -27,6 +28,7 @@ type Server struct {
 	Registry    *registry.Registry
 	Etcd        *etcd.Clients
 	Disruptions *etcd.Disruptions
+	Callers     *firewall.Callers
 }
 
 var errNotServing = status.Error(codes.FailedPrecondition, "this node does not reach etcd; see osctl status, or ask another etcd or control-plane node")
@@ -45,6 +47,7 @@ func (s *Server) serving() bool {
 
 // Describe implements clusterv1.ClusterServiceServer.
 func (s *Server) Describe(ctx context.Context, request *clusterv1.DescribeRequest) (*clusterv1.DescribeResponse, error) {
+	s.Callers.Note(peer.From(ctx), request.GetAddress())
 	// Before the node has read its disk, "no cluster" would be consent that it cannot give.
 	if _, read := etcd.OwnSeat.Get(s.Graph); !read {
 		return nil, status.Error(codes.Unavailable, "the node is still starting")
@@ -91,6 +94,9 @@ func (s *Server) Admit(ctx context.Context, request *clusterv1.AdmitRequest) (*c
 	}, registry.Floor(records, caller.Name))
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	if refusal == nil {
+		s.Registry.KeepSettings(ctx, caller.Name, settings.Generation, request.GetSettings())
 	}
 	members, err := s.Etcd.List(ctx)
 	if err != nil {
@@ -142,7 +148,14 @@ func (s *Server) SignKubelet(ctx context.Context, request *clusterv1.SignKubelet
 	}
 	cfg, _ := resources.Config.Get(s.Graph)
 	servers, _ := resources.Servers.Get(s.Graph)
-	certificate, err := pki.SignForNode(cfg, servers, caller.Name, request.GetUse(), request.GetPublicKey(), parseAddresses(request.GetAddresses()))
+	records, mirrored := resources.Records.Get(s.Graph)
+	if !mirrored {
+		return nil, errNotServing
+	}
+	certificate, err := pki.Issuer{Config: cfg, Servers: servers, Records: records}.Sign(pki.Request{
+		Node: caller.Name, Use: request.GetUse(), PublicKey: request.GetPublicKey(),
+		Addresses: parseAddresses(request.GetAddresses()), From: caller.Address,
+	})
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}

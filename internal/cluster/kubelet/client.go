@@ -71,7 +71,7 @@ func (c clientCert) publish(_ context.Context, tx *graph.Tx) error {
 		tx.After(certPoll)
 		return wait.For("a controller-manager to sign the kubelet's certificate request")
 	}
-	files := resources.CredentialFiles{CA: bootstrap.CA, Pair: c.pair, Kubeconfig: c.kubeconfig}
+	files := resources.CredentialFiles{CA: bootstrap.CA, Pair: c.pair, Kubeconfig: c.kubeconfig, Trusted: bootstrap.Trusted}
 	if published, _ := resources.Credentials.GetID(tx, resources.KubeletClient); published == files {
 		return nil
 	}

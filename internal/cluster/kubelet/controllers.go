@@ -32,7 +32,8 @@ func daemon(p platform.Platform, cert clientCert) graph.Controller {
 		Name: resources.Kubelet,
 		Inputs: graph.Kinds{
 			resources.Settings, resources.Refused, resources.Addresses, resources.Host, resources.Sysctls,
-			resources.Credentials, resources.Service, containerd.SystemImage, node.Registration,
+			resources.Credentials, resources.Service, containerd.SystemImage, node.Registration, resources.TrustedClock, resources.VolumesMounted,
+			resources.Cluster,
 		},
 		Outputs: graph.Kinds{resources.ServiceSpec},
 		Reconcile: func(_ context.Context, tx *graph.Tx) error {
@@ -55,6 +56,10 @@ func daemon(p platform.Platform, cert clientCert) graph.Controller {
 			if err := cmp.Or(need(tx, containerd.SystemImage), need(tx, resources.Host), need(tx, resources.Sysctls), need(tx, node.Registration)); err != nil {
 				return err
 			}
+			s.Stamp = afresh(tx, f)
+			if err := cmp.Or(needVolumes(tx, f), cert.followClock(tx, &s, f.bootstrap), cert.followRotation(tx, s, f.bootstrap)); err != nil {
+				return err
+			}
 			if status, _ := resources.Service.GetID(tx, resources.Kubelet); status.PID == 0 {
 				if err := cert.discardUnfit(f.settings.Node, f.bootstrap.CA); err != nil {
 					return err
@@ -65,6 +70,14 @@ func daemon(p platform.Platform, cert clientCert) graph.Controller {
 		},
 		Stop: func(_ context.Context, tx *graph.Tx) error { return service.Off(tx, resources.Kubelet) },
 	}
+}
+
+// needVolumes keeps pods from writing to DATA where a disk is about to be mounted.
+func needVolumes(tx *graph.Tx, f facts) error {
+	if len(f.settings.Spec.Volumes) == 0 {
+		return nil
+	}
+	return need(tx, resources.VolumesMounted)
 }
 
 func need[T any](tx *graph.Tx, kind graph.Kind[T]) error {

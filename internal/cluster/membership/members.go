@@ -18,6 +18,7 @@ type Member struct {
 	Leader  bool
 	// Applied is its applied raft index.
 	Applied uint64
+	Space   Space
 }
 
 // Members is all of them.

@@ -26,6 +26,7 @@ func Controllers() []graph.Controller {
 		registration(filepath.Join(layout.RunDir, "node-registered")),
 		own("/proc/sys/kernel/random/boot_id"),
 		all(unmarkedGrace),
+		addresses(),
 	}
 }
 

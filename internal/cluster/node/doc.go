@@ -9,4 +9,6 @@
 //
 // An annotation on the Node lists what was set from the config. Only that is ever
 // removed, and what other people set is left alone.
+//
+// The Nodes also tell each node's firewall where the others are.
 package node

@@ -37,7 +37,7 @@ var Registration = graph.Kind[time.Time]{Name: "registrations", Awaited: "the no
 func registration(marker string) graph.Controller {
 	return graph.Controller{
 		Name:    "node-registration",
-		Inputs:  graph.Kinds{resources.Settings, resources.Refused, resources.Credentials, resources.Balancer},
+		Inputs:  graph.Kinds{resources.Settings, resources.Refused, resources.Credentials, resources.Balancer, resources.TrustedClock},
 		Outputs: graph.Kinds{Registration},
 		Reconcile: func(ctx context.Context, tx *graph.Tx) error {
 			if run, err := Wanted(tx); err != nil {
@@ -54,13 +54,28 @@ func registration(marker string) graph.Controller {
 					return err
 				}
 			}
-			info, err := os.Stat(marker)
+			since, err := markedAt(marker)
 			if err == nil {
-				Registration.Set(tx, info.ModTime())
+				Registration.Set(tx, since)
 			}
 			return err
 		},
 	}
+}
+
+// markedAt returns the marker's time. One that is in the future, since the clock
+// was set back, would disown every heartbeat until then, and goes back for good.
+func markedAt(marker string) (time.Time, error) {
+	info, err := os.Stat(marker)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if now := time.Now(); info.ModTime().After(now) {
+		// The kubelet may have posted since the step, and posts only every few minutes.
+		past := now.Round(0).Add(-time.Minute)
+		return past, os.Chtimes(marker, past, past)
+	}
+	return info.ModTime(), nil
 }
 
 func register(ctx context.Context, tx *graph.Tx) error {

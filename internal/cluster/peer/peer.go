@@ -8,11 +8,14 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"net/netip"
+	"slices"
 	"strconv"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	grpcpeer "google.golang.org/grpc/peer"
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -35,6 +38,7 @@ type Conn struct {
 	graph  *graph.Graph
 	// certificate is the one that the connection shows, every time that it is made.
 	certificate []byte
+	machineCAs  []string
 }
 
 // Dial connects to the named server at addr, or to any server if node is "".
@@ -48,14 +52,14 @@ func Dial(ctx context.Context, g *graph.Graph, addr, node string) (*Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{client: c, proof: grpc.PerRPCCredentials(prover{g}), graph: g, certificate: cfg.Secrets.APICertificate}, nil
+	return &Conn{client: c, proof: grpc.PerRPCCredentials(prover{g}), graph: g, certificate: cfg.Secrets.APICertificate, machineCAs: cfg.Trust.MachineCAs}, nil
 }
 
 // Outdated reports whether the node has a new certificate, as it gets with new
-// roles. Only a new connection shows that one.
+// roles, or other machine CAs. Only a new connection goes by those.
 func (c *Conn) Outdated() bool {
 	cfg, _ := resources.Config.Get(c.graph)
-	return !bytes.Equal(cfg.Secrets.APICertificate, c.certificate)
+	return !bytes.Equal(cfg.Secrets.APICertificate, c.certificate) || !slices.Equal(cfg.Trust.MachineCAs, c.machineCAs)
 }
 
 // Close ends the connection and all calls on it.
@@ -80,16 +84,30 @@ func (p prover) GetRequestMetadata(ctx context.Context, _ ...string) (map[string
 	if err != nil {
 		return nil, err
 	}
+	cluster, _ := resources.Cluster.Get(p.graph)
+	return Proof{Key: key, Cluster: cluster}.GetRequestMetadata(ctx)
+}
+
+// Proof is what Verify checks, as the credentials of a call.
+type Proof struct {
+	Key     ed25519.PrivateKey
+	Cluster resources.ClusterIdentity
+}
+
+// RequireTransportSecurity implements credentials.PerRPCCredentials.
+func (Proof) RequireTransportSecurity() bool { return true }
+
+// GetRequestMetadata implements credentials.PerRPCCredentials.
+func (p Proof) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
 	request, _ := credentials.RequestInfoFromContext(ctx)
 	binding, err := channelBinding(request.AuthInfo)
 	if err != nil {
 		return nil, err
 	}
-	cluster, _ := resources.Cluster.Get(p.graph)
 	return map[string]string{
-		proofKey:   string(key[ed25519.SeedSize:]) + string(ed25519.Sign(key, binding)),
-		clusterKey: cluster.ID,
-		epochKey:   strconv.FormatUint(cluster.Epoch, 10),
+		proofKey:   string(p.Key[ed25519.SeedSize:]) + string(ed25519.Sign(p.Key, binding)),
+		clusterKey: p.Cluster.ID,
+		epochKey:   strconv.FormatUint(p.Cluster.Epoch, 10),
 	}, nil
 }
 
@@ -110,6 +128,8 @@ type Caller struct {
 	Key ed25519.PublicKey
 	// Cluster is zero for a node that has joined none.
 	Cluster resources.ClusterIdentity
+	// Address is the one that its connection comes from.
+	Address netip.Addr
 }
 
 // Verify checks the proof that came with a call, and returns the caller without its name and roles.
@@ -130,7 +150,12 @@ func Verify(ctx context.Context, auth credentials.AuthInfo) (Caller, error) {
 		!ed25519.Verify(proof[:ed25519.PublicKeySize], binding, proof[ed25519.PublicKeySize:]) {
 		return Caller{}, errors.New("the call does not prove a node's identity")
 	}
-	return Caller{Key: proof[:ed25519.PublicKeySize], Cluster: resources.ClusterIdentity{ID: first(clusterKey), Epoch: epoch}}, nil
+	caller := Caller{Key: proof[:ed25519.PublicKeySize], Cluster: resources.ClusterIdentity{ID: first(clusterKey), Epoch: epoch}}
+	if remote, ok := grpcpeer.FromContext(ctx); ok {
+		from, _ := netip.ParseAddrPort(remote.Addr.String()) // One that is not TCP's stays zero.
+		caller.Address = from.Addr()
+	}
+	return caller, nil
 }
 
 type callerKey struct{}

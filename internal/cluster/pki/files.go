@@ -66,7 +66,7 @@ type signer func(crypto.PublicKey) ([]byte, error)
 // stamp heads the file, as text that PEM readers skip. It tells whether the
 // certificate was asked for with the present names and CA.
 func (l leaf) stamp() []byte {
-	return fmt.Appendf(nil, "# %x\n", sha256.Sum256(fmt.Appendf(nil, "%v %s", l.subject, l.ca.certificates)))
+	return fmt.Appendf(nil, "# %x\n", sha256.Sum256(fmt.Appendf(nil, "%v %s %v %d", l.subject, l.ca.certificates, l.ca.lifetime, l.ca.rotations)))
 }
 
 func (l leaf) pairName() string { return l.id + ".pem" }
@@ -87,12 +87,13 @@ func (l leaf) left(now time.Time) time.Duration {
 // ensure writes the leaf's files. A renewal that fails is an error only once
 // the present certificate is no longer valid.
 func (l leaf) ensure(now time.Time, sign signer) (files resources.CredentialFiles, err error) {
-	if left := l.left(now); left < l.subject.renewBefore() {
+	if left := l.left(now); left < l.ca.renewBefore(l.subject) {
 		if err := l.renew(sign); err != nil && left == 0 {
 			return files, err
 		}
 	}
-	files.Pair = filepath.Join(l.owner.Dir, l.pairName())
+	files.Pair, files.Rotations = filepath.Join(l.owner.Dir, l.pairName()), l.ca.rotations
+	files.Signer, files.Trusted = l.ca.stamps()
 	if files.CA, err = l.owner.Write(l.id+"-ca.pem", []byte(l.ca.certificates)); err != nil || l.server == "" {
 		return files, err
 	}

@@ -51,13 +51,14 @@ func requestRemotely(ctx context.Context, g *graph.Graph, tx *graph.Tx) error {
 	if err := errors.Join(errAddresses, errCluster); err != nil {
 		return err
 	}
-	tx.After(checkInterval)
+	ca := newAuthority(cfg, cfg.Trust.KubernetesCA, "")
+	tx.After(ca.checkInterval())
 	for _, wanted := range nodeLeaves {
 		s, err := nodeSubject(cfg.Settings.Node, wanted.use, own.Node)
 		if err != nil {
 			return err
 		}
-		l := leaf{id: wanted.id, owner: ownerOf(resources.Kubelet, 0), subject: s, ca: authority{certificates: cfg.Trust.KubernetesCA}, server: wanted.server}
+		l := leaf{id: wanted.id, owner: ownerOf(resources.Kubelet, 0), subject: s, ca: ca, server: wanted.server}
 		files, err := l.ensure(time.Now(), func(key crypto.PublicKey) ([]byte, error) {
 			return askControlPlane(ctx, g, tx, key, &clusterv1.SignKubeletRequest{Use: wanted.use, Addresses: texts(own.Node)})
 		})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
@@ -26,9 +27,6 @@ const (
 	FrontProxy       = "front-proxy"
 )
 
-// checkInterval is by the monotonic clock, so a jump of the date is noticed too.
-const checkInterval = time.Minute
-
 // ControlPlane holds the secrets of the services that run as resources.UserKube.
 var ControlPlane = ownerOf("control-plane", resources.UserKube)
 
@@ -39,13 +37,13 @@ var (
 )
 
 // Controllers returns the controllers that keep the node's certificates current.
-func Controllers(g *graph.Graph) []graph.Controller {
-	return []graph.Controller{{
+func Controllers(g *graph.Graph, p platform.Platform) []graph.Controller {
+	return dated(p, graph.Controller{
 		Name:      "server-certificates",
 		Inputs:    graph.Kinds{resources.Config, resources.Addresses},
 		Outputs:   graph.Kinds{resources.Credentials},
 		Reconcile: issueLocally,
-	}, kubeletController(g)}
+	}, kubeletController(g))
 }
 
 func issueLocally(_ context.Context, tx *graph.Tx) error {
@@ -67,8 +65,8 @@ func issueLocally(_ context.Context, tx *graph.Tx) error {
 			return fmt.Errorf("the %s certificate: %w", l.id, err)
 		}
 		resources.Credentials.SetID(tx, l.id, files)
+		tx.After(l.ca.checkInterval())
 	}
-	tx.After(checkInterval)
 	return nil
 }
 
@@ -92,7 +90,7 @@ func forget(tx *graph.Tx, roles config.Roles) error {
 
 func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
 	settings := cfg.Settings
-	etcdCA := authority{cfg.Trust.EtcdCA, cfg.Secrets.EtcdCAKey}
+	etcdCA := newAuthority(cfg, cfg.Trust.EtcdCA, cfg.Secrets.EtcdCAKey)
 	var leaves []leaf
 	if settings.Spec.Roles.Server() {
 		leaves = append(leaves, leaf{id: etcd.ClientCredentials, owner: etcdClient, ca: etcdCA, subject: subject{Name: "machined", Client: true}})
@@ -106,7 +104,7 @@ func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
 		return leaves
 	}
 	keys := cfg.Secrets.ControlPlane
-	ca, proxyCA := authority{cfg.Trust.KubernetesCA, keys.KubernetesCAKey}, authority{cfg.Trust.FrontProxyCA, keys.FrontProxyCAKey}
+	ca, proxyCA := newAuthority(cfg, cfg.Trust.KubernetesCA, keys.KubernetesCAKey), newAuthority(cfg, cfg.Trust.FrontProxyCA, keys.FrontProxyCAKey)
 	// The controller manager and the scheduler keep to the apiserver of their own release.
 	local := fmt.Sprintf("127.0.0.1:%d", resources.APIServerPort)
 	client := func(name string) subject { return subject{Name: name, Client: true} }
@@ -131,6 +129,9 @@ func apiServerHosts(settings document.Settings, own resources.AddressSet) []stri
 	}
 	for _, services := range settings.Network.ServiceCIDR {
 		hosts = append(hosts, services.Masked().Addr().Next().String())
+	}
+	if vip := settings.Network.VIP; vip.IsValid() {
+		hosts = append(hosts, vip.String())
 	}
 	return append(hosts, texts(own.All)...)
 }

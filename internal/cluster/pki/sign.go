@@ -1,8 +1,10 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -11,21 +13,23 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/keelson-os/keelson/internal/machined/resources"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
 const (
-	lifetime = 30 * 24 * time.Hour
 	// grace covers a peer whose clock is behind.
 	grace = 24 * time.Hour
 	// A kubelet asks for a certificate of its own once most of its present one's
 	// life has passed. Its bootstrap certificate is therefore born old.
 	bootstrapLifetime = 24 * time.Hour
-	bootstrapAge      = 20 * bootstrapLifetime
+	bootstrapAges     = 20
+	// askAgain is when a certificate that lacks a disputed address is due for
+	// renewal. The other node's record may only be out of date.
+	askAgain = 10 * time.Minute
 )
 
 // subject is what a certificate says.
@@ -34,18 +38,44 @@ type subject struct {
 	Hosts          []string
 	Server, Client bool
 	Bootstrap      bool
-}
-
-// renewBefore is how much life a certificate has left when it is replaced.
-func (s subject) renewBefore() time.Duration {
-	if s.Bootstrap {
-		return bootstrapLifetime / 2
-	}
-	return lifetime / 2
+	// Provisional has the node ask for another soon.
+	Provisional bool
 }
 
 // authority is a CA, in PEM. The first certificate is that of the key.
-type authority struct{ certificates, key string }
+type authority struct {
+	certificates, key string
+	// lifetime is that of what it issues.
+	lifetime time.Duration
+	// rotations has every certificate issued anew in each phase of a rotation.
+	rotations uint64
+}
+
+func newAuthority(cfg *document.Config, certificates, key string) authority {
+	return authority{certificates, key, cfg.Settings.Upkeep.Lifetime(), cfg.Trust.Rotations}
+}
+
+func (a authority) lifetimeOf(s subject) time.Duration {
+	if s.Bootstrap {
+		return min(a.lifetime, bootstrapLifetime)
+	}
+	return a.lifetime
+}
+
+// renewBefore is how much life a certificate has left when it is replaced.
+func (a authority) renewBefore(s subject) time.Duration { return a.lifetimeOf(s) / 2 }
+
+// checkInterval is by the monotonic clock, so a jump of the date is noticed too.
+func (a authority) checkInterval() time.Duration { return min(time.Minute, a.lifetime/48) }
+
+// stamps stand for the certificate that signs, and for the set of them in whatever order.
+func (a authority) stamps() (signer, trusted string) {
+	var sums []string
+	for block, rest := pem.Decode([]byte(a.certificates)); block != nil; block, rest = pem.Decode(rest) {
+		sums = append(sums, fmt.Sprintf("%.8x", sha256.Sum256(block.Bytes)))
+	}
+	return cmp.Or(sums...), strings.Join(slices.Sorted(slices.Values(sums)), "+")
+}
 
 func (a authority) sign(s subject, key crypto.PublicKey, now time.Time) ([]byte, error) {
 	ca, err := tls.X509KeyPair([]byte(a.certificates), []byte(a.key))
@@ -55,11 +85,14 @@ func (a authority) sign(s subject, key crypto.PublicKey, now time.Time) ([]byte,
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: s.Name},
 		NotBefore: now.Add(-grace),
-		NotAfter:  now.Add(lifetime),
+		NotAfter:  now.Add(a.lifetimeOf(s)),
 		KeyUsage:  x509.KeyUsageDigitalSignature,
 	}
 	if s.Bootstrap {
-		template.NotBefore, template.NotAfter = now.Add(-bootstrapAge), now.Add(bootstrapLifetime)
+		template.NotBefore = now.Add(-bootstrapAges * bootstrapLifetime)
+	}
+	if s.Provisional {
+		template.NotAfter = now.Add(min(a.renewBefore(s)+askAgain, a.lifetime))
 	}
 	if s.Group != "" {
 		template.Subject.Organization = []string{s.Group}
@@ -97,29 +130,6 @@ func nodeSubject(node string, use clusterv1.CertificateUse, addresses []netip.Ad
 		return s, errors.New("this release does not issue that kind of certificate")
 	}
 	return s, nil
-}
-
-// SignForNode issues one of a node's certificates, on a control plane. It
-// leaves out any address with which the node could pose as an apiserver.
-func SignForNode(cfg *document.Config, servers []resources.Server, node string, use clusterv1.CertificateUse, publicKey []byte, addresses []netip.Addr) ([]byte, error) {
-	if cfg.Secrets.ControlPlane == nil {
-		return nil, errors.New("only a control plane issues Kubernetes certificates")
-	}
-	key, err := x509.ParsePKIXPublicKey(publicKey)
-	if err != nil {
-		return nil, errors.New("the public key is not in PKIX form")
-	}
-	s, err := nodeSubject(node, use, slices.DeleteFunc(slices.Clone(addresses), func(ip netip.Addr) bool {
-		// A zone would get an address past these comparisons, and is not part of a certificate.
-		return ip.IsLoopback() || ip.Zone() != "" || ip.String() == endpointHost(cfg.Settings) ||
-			slices.ContainsFunc(cfg.Settings.Servers, func(s document.Server) bool { return s.Name != node && s.Address == ip.String() }) ||
-			slices.ContainsFunc(cfg.Settings.Network.ServiceCIDR, func(p netip.Prefix) bool { return p.Contains(ip) }) ||
-			slices.ContainsFunc(servers, func(s resources.Server) bool { return s.Name != node && s.Address == ip })
-	}))
-	if err != nil {
-		return nil, err
-	}
-	return authority{cfg.Trust.KubernetesCA, cfg.Secrets.ControlPlane.KubernetesCAKey}.sign(s, key, time.Now())
 }
 
 func texts(addresses []netip.Addr) []string {

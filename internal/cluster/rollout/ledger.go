@@ -22,8 +22,9 @@ const (
 	// recordKey holds a rolloutv1.Record.
 	recordKey = "/keelson/rollout/v1/record"
 
-	leaseSeconds = 8
-	callTimeout  = 5 * time.Second
+	// leaseSeconds outlasts the seconds for which staging can hold up etcd's disk.
+	leaseSeconds = 15
+	callTimeout  = 10 * time.Second
 )
 
 // ledger is the rollout's keys in etcd.

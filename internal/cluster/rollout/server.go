@@ -22,7 +22,7 @@ import (
 )
 
 // surveyTimeout keeps a silent apiserver from hiding what etcd has said.
-const surveyTimeout = 15 * time.Second
+const surveyTimeout = 25 * time.Second
 
 // Server implements rolloutv1.RolloutServiceServer. The API's guard has checked the caller.
 type Server struct {

@@ -47,15 +47,24 @@ func (p *Peers) checkMachine(_ context.Context, server balancer.Server) error {
 
 // apiServerCheck asks /readyz, over connections that it keeps.
 func apiServerCheck(g *graph.Graph) func(context.Context, balancer.Server) error {
-	client := sync.OnceValue(func() *http.Client {
-		cfg, _ := resources.Config.Get(g)
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM([]byte(cfg.Trust.KubernetesCA))
-		return &http.Client{Transport: &http.Transport{
-			TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: "kubernetes"},
-			IdleConnTimeout: time.Minute,
-		}}
-	})
+	var (
+		mu      sync.Mutex
+		trusted string
+		kept    *http.Client
+	)
+	client := func() *http.Client {
+		mu.Lock()
+		defer mu.Unlock()
+		if cfg, _ := resources.Config.Get(g); cfg.Trust.KubernetesCA != trusted {
+			roots := x509.NewCertPool()
+			roots.AppendCertsFromPEM([]byte(cfg.Trust.KubernetesCA))
+			trusted, kept = cfg.Trust.KubernetesCA, &http.Client{Transport: &http.Transport{
+				TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: "kubernetes"},
+				IdleConnTimeout: time.Minute,
+			}}
+		}
+		return kept
+	}
 	return func(ctx context.Context, server balancer.Server) error {
 		// The node's own is probed already, and every probe slows its start.
 		if own, runs := resources.Service.GetID(g, resources.APIServer); runs && !own.Healthy && strings.HasPrefix(server.Addr, "127.") {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/internal/cluster/balancer"
+	"github.com/keelson-os/keelson/internal/cluster/directory"
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -32,6 +33,7 @@ type route struct {
 	needed   func(config.Roles) bool
 	balancer *balancer.Balancer
 	serving  bool
+	epochs   epochs
 }
 
 // Controllers returns one controller for each balancer.
@@ -52,7 +54,7 @@ func Controllers(peers *Peers, clients *etcd.Clients) []graph.Controller {
 	for i, r := range routes {
 		controllers[i] = graph.Controller{
 			Name:      r.id + "-balancer",
-			Inputs:    graph.Kinds{resources.Config, resources.Servers, resources.Cluster},
+			Inputs:    graph.Kinds{resources.Config, resources.Servers, resources.Cluster, directory.Survey},
 			Outputs:   graph.Kinds{resources.Balancer},
 			Reconcile: r.reconcile,
 		}
@@ -73,7 +75,8 @@ func (r *route) reconcile(ctx context.Context, tx *graph.Tx) error {
 		resources.Balancer.DeleteID(tx, r.id)
 		return nil
 	}
-	if _, err := resources.Cluster.Need(tx); err != nil {
+	cluster, err := resources.Cluster.Need(tx)
+	if err != nil {
 		return err
 	}
 	servers, err := resources.Servers.Need(tx)
@@ -85,15 +88,18 @@ func (r *route) reconcile(ctx context.Context, tx *graph.Tx) error {
 		// Another port makes them new servers, so open connections move to the new path too.
 		port = client.Port
 	}
+	survey, _ := directory.Survey.Get(tx)
+	r.epochs = r.epochs.with(survey)
+	servers = slices.DeleteFunc(slices.Clone(servers), func(s resources.Server) bool { return !s.Roles.Has(r.role) })
 	var backends []balancer.Server
 	for _, s := range servers {
-		if s.Roles.Has(r.role) {
+		if s.Name == cfg.Settings.Node || r.epochs.admits(s.Name, cluster) {
 			backends = append(backends, balancer.Server{Name: s.Name, Addr: netip.AddrPortFrom(reach(cfg.Settings.Node, s), port).String()})
 		}
 	}
 	r.balancer.Prefer(cfg.Settings.Node)
 	r.balancer.SetServers(backends)
-	return r.report(tx)
+	return r.report(tx, len(servers))
 }
 
 // reach keeps a node's traffic to itself on loopback.
@@ -131,7 +137,7 @@ func (r *route) serve(ctx context.Context, tx *graph.Tx) error {
 	return nil
 }
 
-func (r *route) report(tx *graph.Tx) error {
+func (r *route) report(tx *graph.Tx, known int) error {
 	status := resources.BalancerStatus{Healthy: []string{}, Unhealthy: map[string]string{}}
 	for _, s := range r.balancer.Status() {
 		if s.Healthy {
@@ -144,8 +150,10 @@ func (r *route) report(tx *graph.Tx) error {
 	switch {
 	case len(status.Healthy) > 0:
 		return nil
-	case len(status.Unhealthy) == 0:
+	case known == 0:
 		return wait.For("a node with the %s role, of which the cluster has none", r.role)
+	case len(status.Unhealthy) == 0:
+		return wait.For("%s, in the restored cluster", r.awaited)
 	}
 	return wait.For("%s (asking %s)", r.awaited, strings.Join(slices.Sorted(maps.Keys(status.Unhealthy)), ", "))
 }

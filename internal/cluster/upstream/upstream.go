@@ -21,6 +21,7 @@ import (
 	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
 
 	"github.com/keelson-os/keelson/internal/cluster/upstream/coredns"
+	"github.com/keelson-os/keelson/internal/cluster/upstream/etcddata"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
 )
 
@@ -37,6 +38,7 @@ type component struct {
 var components = []component{
 	{"containerd", "containerd", runContainerd},
 	{"etcd", "etcd", func() int { etcdmain.Main(os.Args); return 0 }},
+	{"etcd-data", "etcd-data", etcddata.Main},
 	{"apiserver", "kube-apiserver", func() int { return cli.Run(apiserver.NewAPIServerCommand()) }},
 	{"controller-manager", "kube-controller-manager", func() int { return cli.Run(controllermanager.NewControllerManagerCommand()) }},
 	{"scheduler", "kube-scheduler", func() int { return cli.Run(scheduler.NewSchedulerCommand()) }},

@@ -3,6 +3,7 @@ package api
 import (
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
@@ -16,6 +17,8 @@ const (
 	signers
 	// claimants know a blank node's claim code.
 	claimants
+	// unlockers know a locked node's lock code, as does whoever has its disk.
+	unlockers
 	// visitors are nodes with a certificate of this cluster's files, whichever cluster they have joined.
 	visitors
 	// candidates are such nodes that have joined no other cluster.
@@ -29,11 +32,11 @@ const (
 
 // access says who may make each call. One that is not listed is open to nobody.
 var access = map[string]audience{
-	machinev1.MachineService_Status_FullMethodName:      people | claimants,
+	machinev1.MachineService_Status_FullMethodName:      people | claimants | unlockers,
 	machinev1.MachineService_GetConfig_FullMethodName:   people | claimants,
 	machinev1.MachineService_ApplyConfig_FullMethodName: people | claimants,
-	machinev1.MachineService_Get_FullMethodName:         people | claimants,
-	machinev1.MachineService_Logs_FullMethodName:        people | claimants,
+	machinev1.MachineService_Get_FullMethodName:         people | claimants | unlockers,
+	machinev1.MachineService_Logs_FullMethodName:        people | claimants | unlockers,
 	machinev1.MachineService_ListImages_FullMethodName:  people,
 	machinev1.MachineService_ListNodes_FullMethodName:   people,
 
@@ -42,6 +45,7 @@ var access = map[string]audience{
 	machinev1.MachineService_RestartService_FullMethodName: admins,
 	machinev1.MachineService_LoadImages_FullMethodName:     admins,
 	machinev1.MachineService_RemoveNode_FullMethodName:     admins,
+	machinev1.MachineService_Unlock_FullMethodName:         unlockers,
 	machinev1.MachineService_Reset_FullMethodName:          admins,
 
 	upgradev1.UpgradeService_Slots_FullMethodName:    people | claimants,
@@ -55,6 +59,15 @@ var access = map[string]audience{
 	rolloutv1.RolloutService_HandOver_FullMethodName: admins,
 	rolloutv1.RolloutService_Drain_FullMethodName:    admins,
 	rolloutv1.RolloutService_Uncordon_FullMethodName: admins,
+
+	recoveryv1.RecoveryService_ListBackups_FullMethodName: people,
+	recoveryv1.RecoveryService_Backup_FullMethodName:      admins,
+	recoveryv1.RecoveryService_Download_FullMethodName:    admins,
+	recoveryv1.RecoveryService_Data_FullMethodName:        admins,
+	recoveryv1.RecoveryService_Seed_FullMethodName:        admins,
+	recoveryv1.RecoveryService_Holdouts_FullMethodName:    admins,
+	recoveryv1.RecoveryService_Reencrypt_FullMethodName:   admins,
+	recoveryv1.RecoveryService_ForgetCAs_FullMethodName:   admins,
 
 	clusterv1.ClusterService_Describe_FullMethodName:    visitors,
 	clusterv1.ClusterService_Admit_FullMethodName:       candidates,

@@ -7,8 +7,10 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/internal/cluster/join"
+	"github.com/keelson-os/keelson/internal/cluster/recovery"
 	"github.com/keelson-os/keelson/internal/machined/upgrade"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
@@ -17,7 +19,7 @@ import (
 
 func TestEveryCallHasItsAudience(t *testing.T) {
 	served := 0
-	for service, info := range newServer(&Machine{Cluster: &join.Server{}, Upgrade: &upgrade.Node{}}, tunnelv1.UnimplementedTunnelServiceServer{}).GetServiceInfo() {
+	for service, info := range newServer(&Machine{Cluster: &join.Server{}, Upgrade: &upgrade.Node{}, Recovery: &recovery.Server{}}, tunnelv1.UnimplementedTunnelServiceServer{}).GetServiceInfo() {
 		for _, method := range info.Methods {
 			served++
 			if name := "/" + service + "/" + method.Name; access[name] == 0 {
@@ -47,6 +49,8 @@ func TestPeople(t *testing.T) {
 		{identity.KindPerson, "admin", "ours", reset, ""},
 		{identity.KindPerson, "ci", "ours", read, ""},
 		{identity.KindPerson, "ci", "ours", reset, "ci has the role signer"},
+		{identity.KindPerson, "ci", "ours", recoveryv1.RecoveryService_Seed_FullMethodName, "ci has the role signer"},
+		{identity.KindPerson, "ci", "ours", recoveryv1.RecoveryService_Download_FullMethodName, "ci has the role signer"},
 		{identity.KindPerson, "stranger", "ours", read, "not in the node's trust.people"},
 		{identity.KindPerson, "admin", "theirs", read, "another cluster"},
 		{identity.KindPerson, "admin", "ours", tunnelv1.TunnelService_Connect_FullMethodName, "does not allow"},

@@ -15,7 +15,7 @@ import (
 // certificate after a reboot, while its vote may still be needed.
 func (m *Machine) leaveEtcdFor(ctx context.Context, next *document.Config, dryRun bool) error {
 	current, configured := resources.Config.Get(m.Graph)
-	if !configured || !current.Settings.Spec.Roles.Has(config.RoleEtcd) || next.Settings.Spec.Roles.Has(config.RoleEtcd) {
+	if !configured || restores(current, next) || !current.Settings.Spec.Roles.Has(config.RoleEtcd) || next.Settings.Spec.Roles.Has(config.RoleEtcd) {
 		return nil
 	}
 	if seat, read := etcd.OwnSeat.Get(m.Graph); read && seat == nil {
@@ -30,3 +30,6 @@ func (m *Machine) leaveEtcdFor(ctx context.Context, next *document.Config, dryRu
 	}
 	return nil
 }
+
+// restores reports whether next ends the node's member anyway, and comes when there may be no quorum to ask.
+func restores(current, next *document.Config) bool { return next.Trust.Epoch > current.Trust.Epoch }

@@ -87,6 +87,12 @@ func (g guard) check(ctx context.Context, method string) (peer.Caller, error) {
 }
 
 func (g guard) checkClaimant(cert *x509.Certificate, allowed audience) error {
+	if lock, locked := resources.Locked.Get(g.graph); locked {
+		if allowed&unlockers == 0 || !identity.IsClaimant(lock.Code, cert) {
+			return deny("the node's disk is locked; open it with: osctl unlock")
+		}
+		return nil
+	}
 	if code, ok := resources.ClaimCode.Get(g.graph); !ok || !identity.IsClaimant(code, cert) {
 		return deny("the node is blank, and obeys only the claim code on its console")
 	}
@@ -130,6 +136,8 @@ func (g guard) checkNode(ctx context.Context, trust document.Trust, auth credent
 	switch {
 	case allowed&visitors != 0:
 		return caller, nil
+	case caller.Cluster.ID != "" && caller.Cluster.ID == ours.ID && caller.Cluster.Epoch != ours.Epoch:
+		return peer.Caller{}, deny("the cluster was restored, and %s or this node has yet to hear of it", caller.Name)
 	case caller.Cluster.ID != "" && caller.Cluster != ours:
 		return peer.Caller{}, deny("%s belongs to another cluster that was made from the same files; reset it to have it join this one", caller.Name)
 	case allowed&candidates != 0:

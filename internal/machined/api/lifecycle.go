@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/service"
+	"github.com/keelson-os/keelson/internal/machined/volumes"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 )
 
@@ -93,6 +94,9 @@ func (m *Machine) Reset(ctx context.Context, request *machinev1.ResetRequest) (*
 	if _, err := resources.Volume.NeedID(m.Graph, layout.PartitionMeta); err != nil {
 		return nil, failure(err)
 	}
+	if err := volumes.GiveUp(m.Graph, request.GetVolumes()); err != nil {
+		return nil, failure(err)
+	}
 	if err := atomicfile.Write(layout.ResetFile, []byte(m.Platform.BootID), 0o600); err != nil {
 		return nil, failure(err)
 	}
@@ -119,4 +123,12 @@ func (m *Machine) ListNodes(context.Context, *machinev1.ListNodesRequest) (*mach
 		reply.Nodes = append(reply.Nodes, &machinev1.JoinedNode{Name: name, Roles: record.Roles.Strings(), Generation: record.Generation, Removed: record.Removed})
 	}
 	return reply, nil
+}
+
+// RebootFor returns a function that asks init to reboot, and takes no turn.
+func RebootFor(reason string) func() error {
+	return func() error {
+		slog.Info("going down", "for", reason)
+		return syscall.Kill(initPID, signalReboot)
+	}
 }

@@ -3,6 +3,9 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
@@ -10,8 +13,11 @@ import (
 
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
 	"github.com/keelson-os/keelson/internal/cluster/join"
+	"github.com/keelson-os/keelson/internal/cluster/recovery"
 	"github.com/keelson-os/keelson/internal/machined/config"
+	"github.com/keelson-os/keelson/internal/machined/disk"
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/install"
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/service"
@@ -31,6 +37,9 @@ type Machine struct {
 	Services *service.Supervisor
 	Cluster  *join.Server
 	Upgrade  *upgrade.Node
+	Recovery *recovery.Server
+	// Installer is set only on a node that runs from a medium.
+	Installer *install.Installer
 	// InstanceID names this run of machined, and Exit ends it.
 	InstanceID string
 	Exit       func()
@@ -59,12 +68,19 @@ func (m *Machine) Status(context.Context, *machinev1.StatusRequest) (*machinev1.
 	cfg, configured := resources.Config.Get(m.Graph)
 	if configured {
 		reply.Name, reply.Roles, reply.Generation = cfg.Settings.Node, cfg.Settings.Spec.Roles.Strings(), cfg.Settings.Generation
-		if refusal, _ := resources.Refused.Get(m.Graph); refusal.Generation > reply.Generation {
-			reply.AdmissionGeneration = refusal.Generation
-		}
 	}
 	m.reportWaits(cfg, reply)
 	m.reportImage(reply)
+	if configured {
+		m.reportAdmission(reply)
+	}
+	if vip, _ := resources.VIP.Get(m.Graph); vip.Link != "" {
+		reply.Notices = append(reply.Notices, fmt.Sprintf("holds the virtual IP %s on %s", vip.Address, vip.Link))
+	}
+	notices := resources.Notices.List(m.Graph)
+	for _, subject := range slices.Sorted(maps.Keys(notices)) {
+		reply.Notices = append(reply.Notices, notices[subject]...)
+	}
 	reply.Ready = configured && len(reply.WaitingFor) == 0 && !reply.OnTrial
 	return reply, nil
 }
@@ -94,6 +110,22 @@ func (m *Machine) reportWaits(cfg *document.Config, reply *machinev1.StatusRespo
 	}
 }
 
+// reportAdmission has osctl raise the generation to one that the cluster takes. It
+// comes after the waits were read, so that a node is never ready without it.
+func (m *Machine) reportAdmission(reply *machinev1.StatusResponse) {
+	refusal, _ := resources.Refused.Get(m.Graph)
+	recorded, _ := join.Recorded.Get(m.Graph)
+	switch {
+	case refusal.Generation > reply.Generation:
+		reply.AdmissionGeneration = refusal.Generation
+	// After a rollback the node keeps the newer settings, and says so itself.
+	case recorded > reply.Generation && len(m.Config.Notices()) == 0:
+		reply.AdmissionGeneration = recorded + 1
+		reply.Notices = append(reply.Notices, fmt.Sprintf(
+			"The cluster keeps the roles, labels and taints of generation %d, which is later than the node's. Run: osctl apply-config", recorded))
+	}
+}
+
 // etcdRole goes by the node's seat while its member does not answer.
 func (m *Machine) etcdRole() machinev1.EtcdRole {
 	seat, _ := etcd.OwnSeat.Get(m.Graph)
@@ -115,24 +147,43 @@ func (m *Machine) GetConfig(context.Context, *machinev1.GetConfigRequest) (*mach
 	}
 	return &machinev1.GetConfigResponse{
 		Trust: cfg.Bundle.Trust, Settings: cfg.Bundle.Settings,
-		SecretsGeneration: cfg.Secrets.Generation, SecretsDigest: document.Digest(cfg.Secrets),
+		SecretsGeneration: cfg.Secrets.Generation, SecretsDigest: document.Digest(cfg.Secrets), Recovers: true,
 	}, nil
 }
 
 // ApplyConfig implements machinev1.MachineServiceServer.
 func (m *Machine) ApplyConfig(ctx context.Context, request *machinev1.ApplyConfigRequest) (*machinev1.ApplyConfigResponse, error) {
 	update := document.Bundle{Trust: request.GetTrust(), Secrets: request.GetSecrets(), Settings: request.GetSettings()}
+	// Leaving etcd cannot be undone, so it comes between a trial of the update and its storing.
 	next, changed, err := m.Config.Apply(ctx, update, true)
-	if err == nil {
+	if err == nil && m.Installer != nil {
+		return m.install(ctx, next, request.GetDryRun())
+	}
+	if err == nil && changed {
 		if err := m.leaveEtcdFor(ctx, next, request.GetDryRun()); err != nil {
 			return nil, failure(err)
 		}
-		next, changed, err = m.Config.Apply(ctx, update, request.GetDryRun())
+		done, refusal := m.turnForLinks(ctx, next, request.GetDryRun())
+		if refusal != nil {
+			return nil, refusal
+		}
+		defer done()
+		if !request.GetDryRun() {
+			next, changed, err = m.Config.Apply(ctx, update, false)
+		}
 	}
-	if errors.Is(err, config.ErrStorage) {
-		return nil, failure(err)
-	} else if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+	if err != nil {
+		return nil, notApplied(err)
 	}
 	return &machinev1.ApplyConfigResponse{Changed: changed, Generation: next.Settings.Generation}, nil
+}
+
+func notApplied(err error) error {
+	switch {
+	case errors.Is(err, disk.ErrReformatting):
+		return status.Error(codes.Unavailable, err.Error())
+	case errors.Is(err, config.ErrStorage):
+		return failure(err)
+	}
+	return status.Error(codes.InvalidArgument, err.Error())
 }

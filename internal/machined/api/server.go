@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
@@ -73,6 +74,7 @@ func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Serv
 	tunnelv1.RegisterTunnelServiceServer(server, tunnel)
 	upgradev1.RegisterUpgradeServiceServer(server, machine.Upgrade)
 	rolloutv1.RegisterRolloutServiceServer(server, &rollout.Server{Graph: machine.Graph, Etcd: machine.Cluster.Etcd, Disruptions: machine.Cluster.Disruptions})
+	recoveryv1.RegisterRecoveryServiceServer(server, machine.Recovery)
 	return server
 }
 
@@ -81,6 +83,10 @@ func certificate(g *graph.Graph) (*tls.Certificate, error) {
 	code, blank := resources.ClaimCode.Get(g)
 	if cfg, ok := resources.Config.Get(g); ok {
 		return &tls.Certificate{Certificate: [][]byte{cfg.Secrets.APICertificate}, PrivateKey: cfg.Secrets.APIKey}, nil
+	}
+	if lock, locked := resources.Locked.Get(g); locked {
+		cert, err := identity.LockedCertificate(lock.Code)
+		return &cert, err
 	}
 	if !blank {
 		return nil, errors.New("the node has not read its disk yet")

@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"log/slog"
-	"syscall"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -28,10 +26,7 @@ func (m *Machine) Power() upgrade.Power {
 			}
 			return m.Cluster.Disruptions.Stop(ctx, cfg.Settings.Node, changeOfImage, force)
 		},
-		Reboot: func() error {
-			slog.Info("going down", "for", changeOfImage)
-			return syscall.Kill(initPID, signalReboot)
-		},
+		Reboot: RebootFor(changeOfImage),
 	}
 }
 

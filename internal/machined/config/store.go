@@ -30,6 +30,12 @@ type Seeds func(name string) ([]byte, error)
 
 // Store holds the node's config.
 type Store struct {
+	// OnMedium has a seeded or offered bundle only ask for an install. The installed node finds it again.
+	OnMedium bool
+	// Prepare, if set, has the last word on a config that is about to be stored. empty
+	// means that there is none on the disk, not even one that was refused.
+	Prepare func(next *document.Config, empty, dryRun bool) error
+
 	seeds Seeds
 
 	mu      sync.Mutex
@@ -37,6 +43,8 @@ type Store struct {
 	current *document.Config
 	// unusable is why a stored or seeded config was not taken.
 	unusable error
+	// unseeded is set if the node had neither a stored config nor a seeded one.
+	unseeded bool
 	// newer holds the stored settings while the node runs others, and notice says so.
 	newer  document.Envelope
 	notice atomic.Pointer[string]
@@ -52,8 +60,8 @@ func NewStore(seeds Seeds) *Store { return &Store{seeds: seeds} }
 func (s *Store) Controllers() []graph.Controller {
 	return []graph.Controller{{
 		Name:      "config",
-		Inputs:    graph.Kinds{resources.Volume, resources.Modules},
-		Outputs:   graph.Kinds{resources.Config, resources.Settings, resources.Identity, resources.ClaimCode},
+		Inputs:    graph.Kinds{resources.Volume, resources.Modules, resources.Offer},
+		Outputs:   graph.Kinds{resources.Config, resources.Settings, resources.Identity, resources.ClaimCode, resources.Unattended},
 		Reconcile: s.reconcile,
 	}}
 }
@@ -77,6 +85,9 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 			return err
 		}
 		s.dir, s.wake = state.Path, tx.Wake
+	}
+	if err := s.takeOffer(tx); err != nil {
+		return err
 	}
 	resources.Identity.Set(tx, self.Key)
 	if s.current == nil {
@@ -123,6 +134,14 @@ func (s *Store) open(tx *graph.Tx, dir string) error {
 	return nil
 }
 
+func (s *Store) prepare(dir string, next *document.Config, dryRun bool) error {
+	if s.Prepare == nil {
+		return nil
+	}
+	_, err := os.Stat(bundlePath(dir))
+	return s.Prepare(next, errors.Is(err, fs.ErrNotExist), dryRun || s.OnMedium)
+}
+
 func (s *Store) save(dir string, next *document.Config) error {
 	bundle, stillOlder := s.toStore(next)
 	data, err := json.Marshal(bundle)
@@ -151,6 +170,9 @@ func (s *Store) Apply(ctx context.Context, update document.Bundle, dryRun bool) 
 		return nil, false, fmt.Errorf("%w: the STATE partition is not mounted", ErrStorage)
 	}
 	next, changed, err = document.Accept(s.current, update)
+	if err == nil && changed {
+		err = s.prepare(s.dir, next, dryRun)
+	}
 	if err == nil && changed && !dryRun {
 		if err = s.save(s.dir, next); err == nil && s.published == nil {
 			s.published = make(chan struct{})

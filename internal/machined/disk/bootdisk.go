@@ -71,17 +71,26 @@ func (d *bootDisk) provide(ctx context.Context, v volume) (resources.VolumeStatu
 		return resources.VolumeStatus{}, wait.For("a larger disk: %s has %d MiB, and no room for the %s partition", d.path, d.size/mib, v.name)
 	}
 	status := resources.VolumeStatus{Path: v.path, Device: d.device(p), Bytes: p.bytes}
+	if err := d.formatIfBlank(ctx, v); err != nil {
+		return status, err
+	}
+	encrypted, err := d.encrypted(v)
+	if encrypted {
+		status.Device, err = luksOpen(ctx, v, d.device(p))
+		status.Encrypted, status.Bytes = true, p.bytes-luksHeader
+	}
+	if err != nil {
+		return status, err
+	}
 	mounted, err := isMounted(v.path)
 	if err == nil && !mounted {
-		if err = d.formatIfBlank(ctx, v); err == nil {
-			err = mountOrRepair(ctx, v, status.Device)
-		}
+		err = mountOrRepair(ctx, v, status.Device)
 	}
 	if err != nil {
 		return status, err
 	}
 	// Growing a mounted file system goes through its journal, and so survives a power cut.
-	if err := grow(ctx, status.Device, p.bytes); err != nil {
+	if err := grow(ctx, status.Device, status.Bytes); err != nil {
 		slog.Warn("the file system does not fill its partition", "partition", v.name, "error", err)
 	}
 	return status, nil
@@ -92,7 +101,7 @@ func (d *bootDisk) formatIfBlank(ctx context.Context, v volume) error {
 	if !p.blank {
 		return nil
 	}
-	if err := format(ctx, d.device(p), v.name); err != nil {
+	if err := d.format(ctx, v); err != nil {
 		return err
 	}
 	dev, err := gpt.DeviceFromBlockDevice(d.dev)
@@ -131,13 +140,63 @@ func (d *bootDisk) wipe(ctx context.Context, v volume) error {
 	if mounted, err := isMounted(v.path); err != nil || mounted {
 		return errors.Join(err, fmt.Errorf("%s is in use; reboot to finish the reset", v.name))
 	}
-	// Formatting alone would leave the keys readable.
+	// Formatting alone would leave the keys readable, in STATE and in a LUKS header.
+	keys := uint64(luksHeader)
 	if v.name == layout.PartitionState {
-		if err := zero(d.device(p), p.bytes); err != nil {
+		keys = p.bytes
+		if l, _ := lockFile.Load(); !l.fresh() {
+			if err := errors.Join(os.RemoveAll(lockFile.Path), os.RemoveAll(keyFile)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := errors.Join(luksClose(ctx, v), zero(d.device(p), keys)); err != nil {
+		return err
+	}
+	return d.format(ctx, v)
+}
+
+// encrypted reports true only if there is a key too. All volumes go by STATE, or
+// someone with the disk could have the node's secrets meet a DATA of their own.
+func (d *bootDisk) encrypted(v volume) (bool, error) {
+	if v.name == layout.PartitionMeta {
+		return false, nil
+	}
+	if err := askTPM(); err != nil {
+		return false, err
+	}
+	encrypted, err := isLUKS(d.device(d.partitions[layout.PartitionState]))
+	if encrypted {
+		err = needKey()
+	}
+	return encrypted && err == nil, err
+}
+
+// format has STATE follow the lock, and the others STATE.
+func (d *bootDisk) format(ctx context.Context, v volume) error {
+	device := d.device(d.partitions[v.name])
+	// Even a new partition may lie where an earlier install had its header.
+	if v.name == layout.PartitionState {
+		if err := zero(device, luksHeader); err != nil {
 			return err
 		}
 	}
-	return format(ctx, d.device(p), v.name)
+	encrypt, err := d.encrypted(v)
+	if err == nil && v.name == layout.PartitionState && exists(lockFile.Path) {
+		encrypt, err = true, needKey()
+	}
+	if err != nil {
+		return err
+	}
+	if encrypt {
+		if err := errors.Join(luksClose(ctx, v), luksFormat(ctx, device)); err != nil {
+			return err
+		}
+		if device, err = luksOpen(ctx, v, device); err != nil {
+			return err
+		}
+	}
+	return format(ctx, device, v.name)
 }
 
 func zero(device string, bytes uint64) error {

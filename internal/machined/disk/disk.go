@@ -56,11 +56,14 @@ type backend interface {
 	release(volume) error
 }
 
-// Controllers publish resources.Volume.
+// Controllers publish resources.Volume and resources.Locked.
 func Controllers(p platform.Platform) []graph.Controller {
 	d := &disks{backend: directories{}, volumes: volumes, bootID: p.BootID}
-	if p.Hardware {
+	if p.FromMedium {
+		d.backend = memory{}
+	} else if p.Hardware {
 		d.backend = &bootDisk{}
+		return []graph.Controller{d.controller(), lockController()}
 	}
 	return []graph.Controller{d.controller()}
 }
@@ -96,11 +99,11 @@ func (d *disks) controller() graph.Controller {
 	d.slots = make([]slot, len(d.volumes))
 	return graph.Controller{
 		Name:        "disks",
-		Outputs:     graph.Kinds{resources.Volume},
+		Outputs:     graph.Kinds{resources.Volume, resources.Locked},
 		Reconcile:   d.reconcile,
 		Stop:        d.stop,
 		StopTimeout: time.Minute,
-		Outlasts:    []string{"logs"},
+		Outlasts:    []string{"logs", "clock"},
 	}
 }
 
@@ -125,6 +128,11 @@ func (d *disks) reconcile(ctx context.Context, tx *graph.Tx) error {
 			err = check(v, status)
 		}
 		waits = append(waits, err)
+	}
+	if errors.As(errors.Join(waits...), new(lockedError)) {
+		if l, _ := lockFile.Load(); l != nil {
+			resources.Locked.Set(tx, l.LockStatus)
+		}
 	}
 	return errors.Join(waits...)
 }

@@ -7,5 +7,9 @@
 // taking the step again, and a file system that held data is never taken for a
 // blank one, however damaged it is.
 //
+// STATE, ETCD and DATA may be in LUKS2. Its passphrase is the node's recovery
+// key, which META holds sealed to the TPM. Only a wipe turns that on or off.
+//
 // In namespaces the provider has mounted directories in the partitions' places.
+// A node that runs from a medium has them in memory.
 package disk

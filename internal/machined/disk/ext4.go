@@ -82,7 +82,7 @@ func grow(ctx context.Context, device string, bytes uint64) error {
 
 func run(ctx context.Context, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = append(os.Environ(), "EXT2FS_NO_MTAB_OK=1")
+	cmd.Env = append(os.Environ(), "EXT2FS_NO_MTAB_OK=1", "DM_DISABLE_UDEV=1")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		slog.Warn("program failed", "program", program, "error", err, "output", string(out))

@@ -2,7 +2,6 @@ package disk
 
 import (
 	"encoding/hex"
-	"errors"
 	"fmt"
 
 	"github.com/google/uuid"
@@ -12,24 +11,22 @@ import (
 
 // NameSlot gives a root partition the UUID by which init finds the root with that
 // hash. The disk may be in use: the kernel is not told, as init reads the table itself.
-func NameSlot(disk, slot, rootHash string) (err error) {
-	file, err := block.NewFromPath(disk, block.OpenForWrite())
-	if err != nil {
-		return err
+func NameSlot(disk, slot, rootHash string) error {
+	return With(disk, func(dev gpt.Device) error { return nameSlot(dev, slot, rootHash) }, block.OpenForWrite())
+}
+
+func slotID(rootHash string) (id uuid.UUID, err error) {
+	hash, err := hex.DecodeString(rootHash)
+	if err != nil || copy(id[:], hash) != len(id) {
+		return id, fmt.Errorf("%q is not a root hash", rootHash)
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	dev, err := gpt.DeviceFromBlockDevice(file)
-	if err != nil {
-		return err
-	}
-	return nameSlot(dev, slot, rootHash)
+	return id, nil
 }
 
 func nameSlot(dev gpt.Device, slot, rootHash string) error {
-	var id uuid.UUID
-	hash, err := hex.DecodeString(rootHash)
-	if err != nil || copy(id[:], hash) != len(id) {
-		return fmt.Errorf("%q is not a root hash", rootHash)
+	id, err := slotID(rootHash)
+	if err != nil {
+		return err
 	}
 	_, err = editTable(dev, func(table *gpt.Table) (bool, error) {
 		i := indexOf(table, slot)

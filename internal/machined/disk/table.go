@@ -15,7 +15,7 @@ import (
 )
 
 // blankFlag is the GPT attribute, from the bits left to each partition type, of
-// a partition that we made and have not yet finished formatting.
+// a partition that we made and have not yet finished formatting, or installing.
 const blankFlag = 1 << 48
 
 var linuxFilesystem = uuid.MustParse("0fc63daf-8483-4772-8e79-3d69d8477de4")
@@ -78,6 +78,9 @@ func complete(dev gpt.Device) (map[string]partition, error) {
 			}
 		}
 		add := plan(dev.GetSize(), table.LargestContiguousAllocatable(), have)
+		// An install that lost power in its last step has booted all the same. This is
+		// stored with the first partitions that can hold data.
+		table.Partitions()[indexOf(table, layout.PartitionRootA)].Flags &^= blankFlag
 		for _, p := range add {
 			// A disk may want a coarser alignment than the plan's.
 			if p.name == layout.PartitionData {

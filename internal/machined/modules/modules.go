@@ -13,19 +13,13 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/network/nlwatch"
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 )
 
-const (
-	modprobeTimeout = 5 * time.Minute
-	// kernelUevents is the netlink group that the kernel itself sends to.
-	kernelUevents = 1
-)
+const modprobeTimeout = 5 * time.Minute
 
 // required have settings in /proc/sys or entries in /proc/filesystems that are
 // looked for before first use. The kernel asks for the rest when it needs them.
@@ -54,7 +48,7 @@ type loader struct {
 func (l *loader) reconcile(ctx context.Context, tx *graph.Tx) error {
 	// Listen before looking, or a device that comes in between is missed.
 	if !l.watching {
-		if err := nlwatch.Watch(ctx, unix.NETLINK_KOBJECT_UEVENT, kernelUevents, addsDevice, tx.Wake); err != nil {
+		if err := nlwatch.Devices(ctx, addsDevice, tx.Wake); err != nil {
 			return err
 		}
 		l.watching = true

@@ -2,7 +2,9 @@ package network
 
 import (
 	"context"
+	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/wait"
 )
 
 // podLinks begin the names of the links that flannel and the common plugins make.
@@ -20,7 +23,7 @@ func addressController() graph.Controller {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
 	return graph.Controller{
 		Name:      "addresses",
-		Inputs:    graph.Kinds{resources.Settings, resources.ClaimCode},
+		Inputs:    graph.Kinds{resources.Settings, resources.ClaimCode, resources.Locked, resources.LinksApplied},
 		Outputs:   graph.Kinds{resources.Addresses},
 		Reconcile: watching(groups, publishAddresses),
 	}
@@ -30,8 +33,13 @@ func publishAddresses(_ context.Context, tx *graph.Tx) error {
 	// Until it is known that no config is coming, a guess could differ from the
 	// address that the services run with, and so restart them.
 	settings, err := resources.Settings.Need(tx)
-	if _, blank := resources.ClaimCode.Get(tx); err != nil && !blank {
+	_, locked := resources.Locked.Get(tx)
+	if _, blank := resources.ClaimCode.Get(tx); err != nil && !blank && !locked {
 		return err
+	}
+	// Until then the kernel may have an address from DHCP that is about to go.
+	if applied, _ := resources.LinksApplied.Get(tx); len(settings.Spec.Links) > 0 && applied != settings.Generation {
+		return wait.For("%s", resources.LinksApplied.Awaited)
 	}
 	found, err := candidates()
 	if err != nil {
@@ -42,8 +50,22 @@ func publishAddresses(_ context.Context, tx *graph.Tx) error {
 		resources.Addresses.Delete(tx)
 		return err
 	}
+	if len(settings.Spec.Links) > 0 {
+		if set.Uplink, err = uplink(found, set.Node[0]); err != nil {
+			return err
+		}
+	}
 	resources.Addresses.Set(tx, set)
 	return nil
+}
+
+// uplink describes the link that has addr, which is one of found.
+func uplink(found []candidate, addr netip.Addr) (string, error) {
+	link, err := netlink.LinkByIndex(found[slices.IndexFunc(found, func(c candidate) bool { return c.addr == addr })].link)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s, index %d, MTU %d", link.Attrs().Name, link.Attrs().Index, link.Attrs().MTU), nil
 }
 
 func candidates() ([]candidate, error) {
@@ -68,7 +90,7 @@ func candidates() ([]candidate, error) {
 			return nil, err
 		}
 		for _, addr := range addrs {
-			if !usable[addr.LinkIndex] || addr.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) != 0 {
+			if !usable[addr.LinkIndex] || floats(addr) || addr.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) != 0 {
 				continue
 			}
 			metric, routed := metrics[addr.LinkIndex]

@@ -19,8 +19,21 @@ const (
 
 var errRefused = errors.New("the DHCP server refused the address")
 
-// exchange asks for a new lease or, given an address, for more time on it.
-type exchange func(ctx context.Context, held netip.Addr) (*dhcpv4.DHCPv4, error)
+// exchange asks, at the uptime asked, for a new lease or, given an address, for more time on it.
+type exchange func(ctx context.Context, held netip.Addr, asked time.Duration) (*lease, error)
+
+// exchange4 is an exchange of DHCPv4, up to the server's answer.
+type exchange4 func(ctx context.Context, held netip.Addr) (*dhcpv4.DHCPv4, error)
+
+func leasing(ask exchange4) exchange {
+	return func(ctx context.Context, held netip.Addr, asked time.Duration) (*lease, error) {
+		ack, err := ask(ctx, held)
+		if err != nil {
+			return nil, err
+		}
+		return parseLease(ack, asked)
+	}
+}
 
 // client keeps a lease for one link. It speaks the protocol and leaves the kernel to the controller.
 type client struct {
@@ -61,14 +74,11 @@ func (c *client) step(ctx context.Context) time.Duration {
 	if held != nil {
 		addr = held.Config.Address.Addr()
 	}
-	ack, err := c.exchange(ctx, addr)
+	fresh, err := c.exchange(ctx, addr, asked)
 	if err == nil {
-		var fresh *lease
-		if fresh, err = parseLease(ack, asked); err == nil {
-			c.retry = 0
-			c.hold(fresh)
-			return fresh.Renew - c.now()
-		}
+		c.retry = 0
+		c.hold(fresh)
+		return fresh.Renew - c.now()
 	}
 	if c.retry == 0 && ctx.Err() == nil {
 		slog.Info("no answer of use from DHCP yet", "link", c.link, "error", err)
@@ -92,10 +102,10 @@ func (c *client) hold(l *lease) {
 
 // broadcast exchanges over the link. Renewals are broadcast too, as in
 // rebinding, so that they also reach a server that has taken over from another.
-func broadcast(link string) exchange {
+func broadcast(link string) exchange4 {
 	options := dhcpv4.WithRequestedOptions(
 		dhcpv4.OptionSubnetMask, dhcpv4.OptionClasslessStaticRoute, dhcpv4.OptionRouter, dhcpv4.OptionDomainNameServer,
-		dhcpv4.OptionDomainName, dhcpv4.OptionDNSDomainSearchList, dhcpv4.OptionInterfaceMTU,
+		dhcpv4.OptionDomainName, dhcpv4.OptionDNSDomainSearchList, dhcpv4.OptionInterfaceMTU, dhcpv4.OptionNTPServers,
 	)
 	return func(ctx context.Context, held netip.Addr) (*dhcpv4.DHCPv4, error) {
 		// The socket gets a copy of every packet on the link, so it is open only this long.

@@ -51,12 +51,12 @@ func TestClientHoldsALeaseExactlyAsLongAsItMay(t *testing.T) {
 		var now, validUntil time.Duration
 		var answer error
 		c := &client{now: func() time.Duration { return now }, changed: func() {}}
-		c.exchange = func(_ context.Context, held netip.Addr) (*dhcpv4.DHCPv4, error) {
+		c.exchange = leasing(func(_ context.Context, held netip.Addr) (*dhcpv4.DHCPv4, error) {
 			if held.IsValid() != (now < validUntil) {
 				t.Fatalf("at %s asks to renew %s, valid until %s", now, held, validUntil)
 			}
 			return ackWith(dhcpv4.OptIPAddressLeaseTime(minLease)), answer
-		}
+		})
 		for _, answer = range rapid.SliceOfN(rapid.SampledFrom([]error{nil, errRefused, errors.New("silence"), errors.New("more silence")}), 0, 60).Draw(t, "answers") {
 			pause := c.step(context.Background())
 			if answer == nil {

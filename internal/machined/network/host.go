@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
 const (
@@ -40,7 +41,7 @@ type host struct {
 func (h *host) controller() graph.Controller {
 	return graph.Controller{
 		Name:      "host",
-		Inputs:    graph.Kinds{resources.Settings, resources.Volume, resources.Modules, resources.Addresses, resources.Servers, leases},
+		Inputs:    graph.Kinds{resources.Settings, resources.Volume, resources.Modules, resources.Addresses, resources.Servers, resources.Records, leases},
 		Outputs:   graph.Kinds{resources.Host},
 		Reconcile: h.reconcile,
 	}
@@ -58,7 +59,7 @@ func (h *host) reconcile(_ context.Context, tx *graph.Tx) error {
 	}
 	// Addresses is read first: its lease, and so the lease's nameservers, came before it.
 	addresses, noAddress := resources.Addresses.Need(tx)
-	nameservers, err := h.writeResolver(tx, settings.Spec.Nameservers)
+	nameservers, err := h.writeResolver(tx, settings.Spec)
 	if err = errors.Join(noAddress, err, h.identify(tx)); err != nil {
 		return err
 	}
@@ -109,18 +110,25 @@ func (h *host) identify(r graph.Reader) error {
 	return nil
 }
 
-func (h *host) writeResolver(r graph.Reader, configured []netip.Addr) ([]netip.Addr, error) {
+func (h *host) writeResolver(r graph.Reader, node config.Node) ([]netip.Addr, error) {
 	held, err := leases.Need(r)
 	if err != nil {
 		return nil, err
 	}
-	var offered []netip.Addr
+	var static, offered []netip.Addr
 	var search []string
+	for _, name := range node.Links.Names() {
+		static = appendNew(static, node.Links[name].Nameservers)
+		search = appendNew(search, node.Links[name].Search)
+	}
 	for _, link := range slices.Sorted(maps.Keys(held)) {
 		offered = appendNew(offered, held[link].Nameservers)
 		search = appendNew(search, held[link].Search)
 	}
-	servers := appendNew(nil, configured)
+	servers := appendNew(nil, node.Nameservers)
+	if len(servers) == 0 {
+		servers = static
+	}
 	if len(servers) == 0 {
 		servers = offered
 	}
@@ -174,7 +182,20 @@ func (h *host) writeHosts(r graph.Reader, own netip.Addr) error {
 			text += fmt.Sprintf("%s\t%s\n", server.Address, server.Name)
 		}
 	}
-	return h.write("hosts", text)
+	return h.write("hosts", text+workerHosts(r))
+}
+
+// workerHosts is for the apiserver, which proxies to a node only if it can resolve
+// the name, even though it then dials through the tunnel.
+func workerHosts(r graph.Reader) string {
+	var text strings.Builder
+	records, _ := resources.Records.Get(r)
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		if record := records[name]; !record.Removed && !record.Roles.Server() && len(record.Addresses) > 0 {
+			fmt.Fprintf(&text, "%s\t%s\n", record.Addresses[0], name)
+		}
+	}
+	return text.String()
 }
 
 func (h *host) write(name, content string) error {

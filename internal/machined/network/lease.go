@@ -39,6 +39,7 @@ type leaseConfig struct {
 	Nameservers []netip.Addr `json:"nameservers,omitempty"`
 	Search      []string     `json:"search,omitempty"`
 	MTU         int          `json:"mtu,omitempty"`
+	TimeServers []netip.Addr `json:"timeServers,omitempty"`
 }
 
 type route struct {
@@ -71,7 +72,7 @@ func parseLease(ack *dhcpv4.DHCPv4, asked time.Duration) (*lease, error) {
 	if ones == 0 {
 		ones, _ = ack.YourIPAddr.DefaultMask().Size()
 	}
-	c := leaseConfig{Address: netip.PrefixFrom(addr, ones), Routes: parseRoutes(ack), Search: parseSearch(ack)}
+	c := leaseConfig{Address: netip.PrefixFrom(addr, ones), Routes: parseRoutes(ack), Search: parseSearch(ack), TimeServers: parseTimeServers(ack)}
 	for _, ip := range ack.DNS() {
 		if server := toAddr(ip); server.IsValid() && !server.IsUnspecified() {
 			c.Nameservers = append(c.Nameservers, server)

@@ -4,218 +4,152 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
-	"path/filepath"
+	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
-// routeMetric plus a link's index is the metric of its routes, so the first link's win.
-const routeMetric = 1024
+// refusalPause spaces the attempts at a link that the kernel refused. Each can itself wake the controller.
+const refusalPause = 5 * time.Second
 
 type links struct {
 	// dir holds the leases.
-	dir      string
-	physical func(netlink.Link) bool
-	managed  map[int]*managedLink
+	dir, recordFile string
+	physical        func(netlink.Link) bool
+	// stamped, if set, returns the links of a blank node.
+	stamped func() config.Links
+
+	record    *record
+	managed   map[leaseKey]*managedLink
+	tuned     map[int]tuning
+	announced []announcement
+	refusals  map[string]refusal
+	// routed is set while the kernel may have static routes.
+	routed bool
 }
 
-// managedLink is a physical link and its DHCP client.
-type managedLink struct {
-	link    netlink.Link
-	client  *client
-	stop    context.CancelFunc
-	carrier bool
-	// stored is the lease in the file, and so what the kernel may have been told.
-	stored *lease
-	// applied is set once the kernel has all of stored.
-	applied bool
-}
-
-func hasDevice(link netlink.Link) bool {
-	if link.Type() != "device" || link.Attrs().EncapType != "ether" || link.Attrs().MasterIndex != 0 {
-		return false
-	}
-	_, err := os.Stat(filepath.Join("/sys/class/net", link.Attrs().Name, "device"))
-	return err == nil
+type refusal struct {
+	err error
+	at  time.Time
 }
 
 func (l *links) controller() graph.Controller {
-	l.managed = map[int]*managedLink{}
+	l.record = loadRecord(l.recordFile)
+	l.managed, l.tuned, l.refusals, l.routed = map[leaseKey]*managedLink{}, map[int]tuning{}, map[string]refusal{}, true
 	return graph.Controller{
 		Name:      "links",
-		Outputs:   graph.Kinds{leases},
-		Reconcile: watching(unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR, l.reconcile),
+		Inputs:    graph.Kinds{resources.Settings, resources.ClaimCode, resources.Locked},
+		Outputs:   graph.Kinds{leases, resources.Link, resources.LinksApplied},
+		Reconcile: watching(unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR, l.reconcile),
 	}
 }
 
+// reconcile does not wait for settings, as a blank node has none. It removes
+// before it adds, since an address or a card may pass from one link to another.
 func (l *links) reconcile(ctx context.Context, tx *graph.Tx) error {
-	all, err := netlink.LinkList()
+	settings, configured := resources.Settings.Get(tx)
+	want := l.record.Links
+	_, blank := resources.ClaimCode.Get(tx)
+	switch lock, locked := resources.Locked.Get(tx); {
+	case configured:
+		want = settings.Spec.Links
+	case locked:
+		want = lock.Links
+	case blank && l.stamped != nil:
+		want = l.stamped()
+	}
+	if !reflect.DeepEqual(l.record.Links, want) {
+		l.record.Links = want
+		clear(l.refusals)
+	}
+	s, err := l.survey()
 	if err != nil {
 		return err
 	}
+	ps, errs := planLinks(l.record.Links, s.cards, l.record.Cards)
+	if s, err = l.shed(s, ps); err != nil {
+		return err
+	}
+	if lo := s.byName["lo"]; lo != nil && lo.Attrs().RawFlags&unix.IFF_UP == 0 {
+		errs = append(errs, linkError(lo, netlink.LinkSetUp(lo)))
+	}
+	for _, p := range ps {
+		errs = append(errs, l.attempt(tx, s, p))
+	}
+	ps = slices.DeleteFunc(ps, func(p linkPlan) bool { return p.shape != l.record.Made[p.name] || s.byName[p.name] == nil })
+	errs = append(errs, l.address(ctx, tx, s, ps), l.record.save(), s.publish(tx, ps))
+	if configured {
+		resources.LinksApplied.Set(tx, settings.Generation)
+	}
+	return errors.Join(errs...)
+}
+
+// shed undoes what the plans no longer have, and returns what is left.
+func (l *links) shed(s survey, ps plans) (survey, error) {
+	clear(l.record.Cards)
+	for _, c := range s.cards {
+		if setting := ps.named(c.name).setting; setting != "" {
+			l.record.Cards[c.name] = setting
+		}
+	}
+	maps.DeleteFunc(l.tuned, func(index int, _ tuning) bool { return s.nameOf(index) == "" })
+	if err := errors.Join(l.record.save(), l.dropLeases(s, ps), l.dropAddresses(s, ps)); err != nil {
+		return s, err
+	}
+	if deleted, err := l.unmake(s, ps); err != nil || !deleted {
+		return s, err
+	}
+	return l.survey()
+}
+
+func (l *links) attempt(tx *graph.Tx, s survey, p linkPlan) error {
+	last := l.refusals[p.name]
+	if last.err == nil || time.Since(last.at) >= refusalPause {
+		last = refusal{p.fault(l.build(s, p)), time.Now()}
+	}
+	if last.err == nil || p.setting == "" {
+		delete(l.refusals, p.name)
+		return last.err
+	}
+	l.refusals[p.name] = last
+	tx.After(refusalPause)
+	return last.err
+}
+
+// address gives the links that exist their addresses and routes.
+func (l *links) address(ctx context.Context, tx *graph.Tx, s survey, ps plans) error {
 	var errs []error
-	present := map[int]bool{}
-	for _, link := range all {
-		physical := l.physical(link)
-		if flags := link.Attrs().RawFlags; flags&unix.IFF_UP == 0 && (physical || flags&unix.IFF_LOOPBACK != 0) {
-			errs = append(errs, linkError(link, netlink.LinkSetUp(link)))
-		}
-		if physical {
-			present[link.Attrs().Index] = true
-			l.manage(ctx, tx, link)
-		}
+	for _, p := range ps {
+		errs = append(errs, p.fault(l.addAddresses(s.byName[p.name], p)))
 	}
-	return errors.Join(append(errs, l.sync(tx, present)...)...)
+	errs = append(errs, l.sync(tx, l.lease(ctx, tx, s, ps))...)
+	// Listing the routes is dear on a node with many pods.
+	if wanted := len(l.record.Links) > 0; wanted || l.routed {
+		err := setRoutes(s, ps)
+		errs, l.routed = append(errs, err), wanted || err != nil
+	}
+	l.announce(s, ps)
+	return errors.Join(errs...)
 }
 
-// sync publishes the leases, and then gives them to the kernel.
-func (l *links) sync(tx *graph.Tx, present map[int]bool) (errs []error) {
-	current, configs := map[*managedLink]*lease{}, map[string]leaseConfig{}
-	for index, m := range l.managed {
-		if !present[index] {
-			if m.stop != nil {
-				m.stop()
-			}
-			delete(l.managed, index)
-			errs = append(errs, storeLease(l.leaseFile(m.link), nil))
-			continue
-		}
-		if current[m] = m.client.lease.Load(); current[m] != nil {
-			configs[m.link.Attrs().Name] = current[m].Config
-		}
-	}
-	leases.Set(tx, configs)
-	for m, held := range current {
-		errs = append(errs, linkError(m.link, m.apply(held, l.leaseFile(m.link))))
-	}
-	return errs
-}
-
-func (l *links) leaseFile(link netlink.Link) string {
-	return filepath.Join(l.dir, link.Attrs().Name+".json")
-}
-
-func (l *links) manage(ctx context.Context, tx *graph.Tx, link netlink.Link) {
-	attrs := link.Attrs()
-	m := l.managed[attrs.Index]
-	if m == nil {
-		m = &managedLink{
-			client: &client{link: attrs.Name, exchange: broadcast(attrs.Name), now: uptime, changed: tx.Wake, kick: make(chan struct{}, 1)},
-			stored: readLease(l.leaseFile(link)),
-		}
-		m.client.lease.Store(m.stored)
-		l.managed[attrs.Index] = m
-		// Forwarding, which pods need, would otherwise end router advertisements. A kernel without IPv6 has no such file.
-		_ = os.WriteFile(filepath.Join("/proc/sys/net/ipv6/conf", attrs.Name, "accept_ra"), []byte("2"), 0o644)
-	}
-	carrier := attrs.RawFlags&unix.IFF_LOWER_UP != 0
+// fault lays an error at the door of the link's settings, if it has any.
+func (p linkPlan) fault(err error) error {
 	switch {
-	case m.stop == nil && (carrier || m.stored != nil):
-		ctx, m.stop = context.WithCancel(ctx)
-		go m.client.run(ctx)
-	case carrier && !m.carrier:
-		// The cable may lead to another network now, and a link that was down has lost its routes.
-		m.applied = false
-		select {
-		case m.client.kick <- struct{}{}:
-		default:
-		}
-	}
-	m.link, m.carrier = link, carrier
-}
-
-// apply touches the kernel only when something differs, as each change wakes this controller again.
-func (m *managedLink) apply(held *lease, file string) error {
-	if held != m.stored {
-		if held == nil || m.stored == nil || !reflect.DeepEqual(held.Config, m.stored.Config) {
-			m.applied = false
-			if err := m.withdraw(held); err != nil {
-				return err
-			}
-		}
-		if err := storeLease(file, held); err != nil {
-			return err
-		}
-		m.stored = held
-	}
-	if held == nil {
+	case err == nil:
 		return nil
+	case p.setting == "", errors.Is(err, netlink.ErrDumpInterrupted), errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("link %s: %w", p.name, err)
 	}
-	return m.install(held.Config)
-}
-
-// withdraw removes what the stored lease has and next lacks.
-func (m *managedLink) withdraw(next *lease) error {
-	if m.stored == nil {
-		return nil
-	}
-	old := m.stored.Config
-	if next == nil || next.Config.Address != old.Address {
-		// The routes name the address as their source, and go with it.
-		if err := netlink.AddrDel(m.link, &netlink.Addr{IPNet: toIPNet(old.Address)}); !errors.Is(err, unix.EADDRNOTAVAIL) {
-			return err
-		}
-		return nil
-	}
-	for _, r := range old.Routes {
-		if !slices.Contains(next.Config.Routes, r) {
-			if err := netlink.RouteDel(m.route(old, r)); err != nil && !errors.Is(err, unix.ESRCH) {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (m *managedLink) install(c leaseConfig) error {
-	addrs, err := netlink.AddrList(m.link, netlink.FAMILY_V4)
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return a.IPNet.String() == c.Address.String() }) {
-		if err := netlink.AddrReplace(m.link, &netlink.Addr{IPNet: toIPNet(c.Address)}); err != nil {
-			return err
-		}
-		slog.Info("got an address by DHCP", "link", m.link.Attrs().Name, "address", c.Address)
-	} else if m.applied {
-		return nil
-	}
-	m.applied = true
-	// What a server got wrong must not cost the node the rest of its lease.
-	var errs []error
-	if c.MTU != 0 && c.MTU != m.link.Attrs().MTU {
-		errs = append(errs, netlink.LinkSetMTU(m.link, c.MTU))
-	}
-	for _, r := range c.Routes {
-		errs = append(errs, netlink.RouteReplace(m.route(c, r)))
-	}
-	if err := errors.Join(errs...); err != nil {
-		slog.Warn("the kernel refused part of a DHCP lease", "link", m.link.Attrs().Name, "error", err)
-	}
-	return nil
-}
-
-func (m *managedLink) route(c leaseConfig, r route) *netlink.Route {
-	index := m.link.Attrs().Index
-	out := &netlink.Route{
-		LinkIndex: index, Dst: toIPNet(r.To), Src: c.Address.Addr().AsSlice(),
-		Priority: routeMetric + index, Protocol: unix.RTPROT_DHCP, Scope: netlink.SCOPE_LINK,
-	}
-	if r.Via.IsValid() {
-		out.Gw, out.Scope = r.Via.AsSlice(), netlink.SCOPE_UNIVERSE
-		// Some clouds give a /32, and a router outside it.
-		if !c.Address.Contains(r.Via) {
-			out.Flags = int(netlink.FLAG_ONLINK)
-		}
-	}
-	return out
+	return wait.Fault("links.%s: %v", p.setting, err)
 }
 
 func linkError(link netlink.Link, err error) error {

@@ -3,10 +3,8 @@ package network
 import (
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/graph/graphtest"
+	"github.com/keelson-os/keelson/internal/machined/network/nettest"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -25,25 +24,6 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-// inNamespace runs the test again in a network namespace of its own, and reports whether this is that run.
-func inNamespace(t *testing.T) bool {
-	const marker = "KEELSON_TEST_NETNS"
-	if os.Getenv(marker) != "" {
-		return true
-	}
-	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), marker+"=1")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-	if os.Getuid() != 0 {
-		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
-	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return false
 }
 
 // dhcpServer leases 192.0.2.host, and is silent while host is zero.
@@ -73,7 +53,7 @@ func (s *dhcpServer) handle(conn net.PacketConn, _ net.Addr, req *dhcpv4.DHCPv4)
 }
 
 func TestDHCPOnARealLink(t *testing.T) {
-	if !inNamespace(t) {
+	if !nettest.InNamespace(t) {
 		return
 	}
 	// Both ends are in one namespace, so the server sees its own address as the source.

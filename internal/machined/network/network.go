@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -13,13 +14,16 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/network/nlwatch"
 	"github.com/keelson-os/keelson/internal/machined/platform"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
-// Controllers publish resources.Addresses and resources.Host.
+// Controllers publish resources.Link, resources.Addresses and resources.Host.
 func Controllers(p platform.Platform) []graph.Controller {
-	l := &links{dir: layout.RunDir + "/dhcp", physical: func(netlink.Link) bool { return false }}
+	l := &links{dir: layout.RunDir + "/dhcp", recordFile: layout.RunDir + "/links.json", physical: func(netlink.Link) bool { return false }}
 	if p.Hardware {
-		l.physical = hasDevice
+		l.physical, l.stamped = hasDevice, sync.OnceValue(func() config.Links { return p.Stamp().Links })
+	} else if card, _ := p.Seed(layout.SeedCard); card != nil {
+		l.physical = func(link netlink.Link) bool { return link.Attrs().Name == string(card) }
 	}
 	h := &host{dir: layout.EtcDir, seed: p.Seed, setHostname: unix.Sethostname}
 	return []graph.Controller{l.controller(), addressController(), h.controller()}
@@ -30,7 +34,7 @@ func watching(groups uint32, pass graph.Func) graph.Func {
 	started := false
 	return func(ctx context.Context, tx *graph.Tx) error {
 		if !started {
-			if err := nlwatch.Watch(ctx, unix.NETLINK_ROUTE, groups, nil, tx.Wake); err != nil {
+			if err := nlwatch.Watch(ctx, unix.NETLINK_ROUTE, groups, notARenewal, tx.Wake); err != nil {
 				return err
 			}
 			started = true

@@ -6,7 +6,9 @@ import (
 
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/wait"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
 // The ports of the servers, and the fixed addresses of the balancers to them.
@@ -36,6 +38,9 @@ type Server struct {
 
 // Servers lists the cluster's servers by name, this node included if it is one.
 var Servers = graph.Kind[[]Server]{Name: "servers", Awaited: "the list of servers"}
+
+// Callers maps the names of nodes to the addresses that they have lately called this server from.
+var Callers = graph.Kind[map[string][]netip.Addr]{Name: "callers"}
 
 // ClusterIdentity tells one cluster from another that has the same files.
 type ClusterIdentity struct {
@@ -71,6 +76,18 @@ const MachineAPI = "machine"
 // Balancer has one resource for each balancer that runs.
 var Balancer = graph.Kind[BalancerStatus]{Name: "balancers", Awaited: "the balancer to %s", Shared: true}
 
+// VIPStatus is what a control plane knows of the virtual IP.
+type VIPStatus struct {
+	Address netip.Addr `json:"address"`
+	// Holder is empty while there is none, or this node cannot tell.
+	Holder string `json:"holder,omitempty"`
+	// Link is set only on the holder.
+	Link string `json:"link,omitempty"`
+}
+
+// VIP exists on the control planes of a cluster that has a virtual IP.
+var VIP = graph.Kind[VIPStatus]{Name: "vips"}
+
 // CredentialFiles are a component's certificates, which are renewed in place.
 type CredentialFiles struct {
 	// CA verifies the other side.
@@ -79,6 +96,20 @@ type CredentialFiles struct {
 	Pair string `json:"pair"`
 	// Kubeconfig is set for the clients of the apiserver.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
+	// Trusted changes with the set of certificates in CA, for the Stamp of a service that reads it only once.
+	Trusted string `json:"trusted,omitempty"`
+	// Signer changes with the first of them.
+	Signer string `json:"signer,omitempty"`
+	// Rotations is that of the trust document that the files were written for.
+	Rotations uint64 `json:"rotations,omitempty"`
+}
+
+// Current returns a wait while the files are behind the config's keys.
+func (f CredentialFiles) Current(cfg *document.Config) error {
+	if f.Rotations != cfg.Trust.Rotations {
+		return wait.For("certificates from the new keys")
+	}
+	return nil
 }
 
 // The IDs of Credentials that other packages than pki read, beside Proxy.

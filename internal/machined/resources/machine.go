@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -28,13 +29,27 @@ var Modules = graph.Kind[struct{}]{Name: "modules", Awaited: "the kernel's modul
 
 // VolumeStatus is a partition that is mounted and fit for use.
 type VolumeStatus struct {
-	Path   string `json:"path"`
-	Device string `json:"device,omitempty"`
-	Bytes  uint64 `json:"bytes,omitempty"`
+	Path      string `json:"path"`
+	Device    string `json:"device,omitempty"`
+	Bytes     uint64 `json:"bytes,omitempty"`
+	Encrypted bool   `json:"encrypted,omitempty"`
 }
 
 // Volume has the name of a writable partition as its ID.
 var Volume = graph.Kind[VolumeStatus]{Name: "volumes", Awaited: "the %s partition"}
+
+// LockStatus is what a node knows while its disk is locked.
+type LockStatus struct {
+	// Code is from identity.LockCode.
+	Code  identity.ClaimCode `json:"code"`
+	Links config.Links       `json:"links,omitempty"`
+}
+
+// Locked exists on a node that waits for its recovery key.
+var Locked = graph.Kind[LockStatus]{Name: "locks", Sensitive: true}
+
+// VolumesMounted is the last generation of the settings whose extra disks were all mounted.
+var VolumesMounted = graph.Kind[uint64]{Name: "volumesmounted", Awaited: "the extra disks"}
 
 // AddressSet is the node's own addresses.
 type AddressSet struct {
@@ -43,6 +58,8 @@ type AddressSet struct {
 	Node []netip.Addr `json:"node"`
 	// All leaves out loopback, link-local and pod network addresses. It is sorted.
 	All []netip.Addr `json:"all"`
+	// Uplink changes when the link that has Node[0] does. It is set only on a node with links settings.
+	Uplink string `json:"uplink,omitempty"`
 }
 
 // Addresses exists once the node has an address in every family that it needs.
@@ -61,3 +78,9 @@ var Host = graph.Kind[HostStatus]{Name: "hosts", Awaited: "the host name and res
 
 // Sysctls holds the kernel settings in force. It exists once the built-in ones are.
 var Sysctls = graph.Kind[map[string]string]{Name: "sysctls", Awaited: "the kernel's settings"}
+
+// Unattended exists on a node that runs from a medium and has found a bundle.
+var Unattended = graph.Kind[config.Install]{Name: "installs"}
+
+// Notices are sentences for osctl status on what does not keep the node from being ready. The ID names their subject.
+var Notices = graph.Kind[[]string]{Name: "notices", Shared: true}

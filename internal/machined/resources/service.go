@@ -40,6 +40,8 @@ type Spec struct {
 	Args []string `json:"args,omitempty"`
 	Env  []string `json:"env,omitempty"`
 	User int      `json:"user,omitempty"`
+	// EnvFile has further variables, one on each line, that people may not read.
+	EnvFile string `json:"envFile,omitempty"`
 	// Files are written to ServiceFile before a start. They hold no secrets.
 	Files map[string]string `json:"files,omitempty"`
 	// Stamp stands for whatever else the service reads only as it starts.
@@ -76,6 +78,8 @@ type Status struct {
 	Healthy  bool      `json:"healthy"`
 	Started  time.Time `json:"started,omitzero"`
 	Restarts int       `json:"restarts"`
+	// Exits counts the processes in a row that ended soon and unasked.
+	Exits int `json:"exits,omitempty"`
 	// LastExit says how the last process ended, with its last words.
 	LastExit string `json:"lastExit,omitempty"`
 	// Spec is the one that the process was started with.

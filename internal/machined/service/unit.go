@@ -176,7 +176,8 @@ func (u *unit) start(ctx context.Context, tx *graph.Tx) error {
 	if found, _ := filepath.Glob(u.want.Needs); u.want.Needs != "" && len(found) == 0 {
 		return fmt.Errorf("it must not start without %s", u.want.Needs)
 	}
-	if err := u.writeFiles(); err != nil {
+	env, err := variables(u.want)
+	if err := errors.Join(err, u.writeFiles()); err != nil {
 		return err
 	}
 	u.rec.Spec, u.rec.PID, u.rec.Off = u.want, 0, false
@@ -190,7 +191,7 @@ func (u *unit) start(ctx context.Context, tx *graph.Tx) error {
 	defer func() { _ = output.Close() }()
 	// A full log must not keep a service from starting.
 	_, _ = fmt.Fprintf(u.pipe.Log, "%s%s at %s\n", startMark, u.name, time.Now().UTC().Format(time.RFC3339))
-	proc, err := spawn(slices.Concat([]string{u.program, u.name}, u.want.Args), environment(u.want.Env), u.want.User, output)
+	proc, err := spawn(slices.Concat([]string{u.program, u.name}, u.want.Args), environment(env), u.want.User, output)
 	if err != nil {
 		return err
 	}
@@ -257,7 +258,7 @@ func (u *unit) watch(ctx context.Context, tx *graph.Tx, proc *process) {
 func (u *unit) save() error { return u.rec.write(recordPath(u.dir, u.name)) }
 
 func (u *unit) status() resources.Status {
-	status := resources.Status{Restarts: u.rec.Restarts, LastExit: u.rec.LastExit, Spec: u.rec.Spec}
+	status := resources.Status{Restarts: u.rec.Restarts, Exits: u.exits, LastExit: u.rec.LastExit, Spec: u.rec.Spec}
 	if u.run != nil {
 		status.PID, status.Started = u.run.pid, u.rec.Started
 		status.Healthy = u.run.killAt.IsZero() && u.run.ready.Load()

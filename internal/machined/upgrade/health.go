@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/keelson-os/keelson/internal/cluster/etcd"
 	"github.com/keelson-os/keelson/internal/cluster/node"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
@@ -17,7 +18,7 @@ type Health struct {
 	Ready      bool `json:"ready,omitempty"`
 	// NodeReady and Services hold a node that waited for something else to what did work.
 	NodeReady bool `json:"nodeReady,omitempty"`
-	// Services are those of vital that were healthy.
+	// Services are those of vital that were healthy, and etcd on any voter.
 	Services []string `json:"services,omitempty"`
 }
 
@@ -49,8 +50,12 @@ func healthOf(g *graph.Graph) Health {
 		Ready:      configured && len(othersWait(g)) == 0,
 		NodeReady:  posted && !waits && len(apiservers.Healthy) > 0,
 	}
+	// A voter's etcd may just be restarting. One that stays down holds up every
+	// other member, so no image may pass without it.
+	seat, _ := etcd.OwnSeat.Get(g)
+	votes := seat != nil && seat.Voted
 	for _, name := range vital {
-		if status, _ := resources.Service.GetID(g, name); status.Healthy {
+		if status, _ := resources.Service.GetID(g, name); status.Healthy || name == resources.Etcd && votes {
 			health.Services = append(health.Services, name)
 		}
 	}

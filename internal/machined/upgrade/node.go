@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/layout"
+	"github.com/keelson-os/keelson/internal/machined/efivars"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/platform"
 	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
@@ -64,6 +65,13 @@ func New(g *graph.Graph, p platform.Platform, power Power, console io.Writer) *N
 	if !p.Hardware {
 		n.unsupported = errors.New("a node in namespaces runs a folder of its host, and has no slots; to try upgrades, create a cluster with --provider qemu")
 		return n
+	}
+	if p.FromMedium {
+		n.unsupported = errors.New("the node runs from a medium, and has no slots yet; install it with: osctl apply-config")
+		return n
+	}
+	if efivars.Machine.SecureBoot() {
+		n.slots.loadable = loadable
 	}
 	disk, diskErr := os.ReadFile(layout.BootDiskFile)
 	booted, slotErr := os.ReadFile(layout.BootSlotFile)

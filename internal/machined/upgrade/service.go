@@ -19,8 +19,9 @@ import (
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
-// passingWait is how long a wait must last for the node to count as not ready.
-const passingWait = 3 * time.Second
+// passingWait is how long a wait must last for the node to count as not ready. It
+// spans the restart of a service, and an apiserver that a drain has kept busy.
+const passingWait = 30 * time.Second
 
 func refusal(err error) error {
 	// Only a bare status passes: one that was wrapped is a cause, and not the answer.

@@ -21,6 +21,8 @@ type slots struct {
 	// that has to be sent again after a power cut.
 	chunk      int
 	checkpoint int64
+	// loadable is set under Secure Boot.
+	loadable func(uki io.Reader) error
 }
 
 func (s *slots) step(name string) {

@@ -134,6 +134,11 @@ func (j staging) finish() error {
 	if err := j.readBack(name); err != nil {
 		return err
 	}
+	if j.loadable != nil {
+		if err := j.disk.entries(false, func(files bootentry.Files) error { return files.Read(name, j.loadable) }); err != nil {
+			return err
+		}
+	}
 	if err := j.disk.name(otherSlot(j.slot), j.image.Release.RootHash); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,7 +28,7 @@ type Options struct {
 	Nodes []string
 	// Claims replace the codes that follow from the secrets.
 	Claims map[string]identity.ClaimCode
-	// At replaces addresses, for this run only.
+	// At says where nodes are for now. Each is also looked for at its address in the file.
 	At map[string]string
 	// Image, if set, is what a blank node has to run before it is claimed.
 	Image *slot.Source
@@ -36,6 +37,16 @@ type Options struct {
 	// Patience is how long a node that has joined before may stay silent. With
 	// zero, and for a new node in any case, the run waits until its context ends.
 	Patience time.Duration
+	// Restore, if set, takes the nodes into a new epoch, all at once. None is ready until one is seeded.
+	Restore *Restore
+}
+
+// Restore is the cluster that a restore is about to bring back.
+type Restore struct {
+	ClusterID string
+	Epoch     uint64
+	// Generations are those of the nodes' records in its data.
+	Generations map[string]uint64
 }
 
 // run is the state of one call of Run. Only its loop touches it.
@@ -66,16 +77,7 @@ func newRun(p *project.Project, opts Options) (*run, error) {
 }
 
 func (r *run) newLink(name string, selected bool) *link {
-	l := &link{name: name, router: r.router, probe: r.router.Probe(name)}
-	code, given := r.Claims[name]
-	switch {
-	case !selected:
-	case given:
-		l.code, l.codeGiven = func() (identity.ClaimCode, error) { return code, nil }, true
-	default:
-		l.code = func() (identity.ClaimCode, error) { return r.project.ClaimCode(name) }
-	}
-	return l
+	return &link{name: name, router: r.router, probe: r.router.Probe(name), mayClaim: selected, claims: r.Claims}
 }
 
 // Run makes the nodes match the cluster file, and returns once all are ready.
@@ -85,6 +87,10 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 		return err
 	}
 	defer r.router.Close()
+	// This comes first, so that no node trusts an admin who cannot open the secrets.
+	if err := r.reseal(); err != nil {
+		return err
+	}
 	for _, name := range p.Names() {
 		docs, err := p.Documents(name)
 		if err != nil {
@@ -96,6 +102,9 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 			name: name, docs: docs, selected: selected, link: r.newLink(name, selected),
 			outbox: make(chan document.Bundle, 1), heard: time.Now(),
 		})
+	}
+	if opts.Restore != nil {
+		r.trust.ClusterID, r.trust.Epoch = opts.Restore.ClusterID, opts.Restore.Epoch
 	}
 	if opts.DryRun {
 		return r.dryRun(ctx)
@@ -113,6 +122,18 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 		return errors.Join(err, r.leftUndone())
 	}
 	return r.report()
+}
+
+func (r *run) reseal() error {
+	changes, err := r.project.Reseal(r.DryRun)
+	switch {
+	case len(changes) == 0:
+	case r.DryRun:
+		_, err = fmt.Fprintf(r.Out, "%s: would change\n  %s\n", project.SecretsFileName, strings.Join(changes, "\n  "))
+	default:
+		r.Progress.Step(project.SecretsFileName, "encrypted anew, to "+strings.Join(changes, " and ")+"; commit it")
+	}
+	return err
 }
 
 func (r *run) loop(ctx context.Context) error {
@@ -154,8 +175,8 @@ func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 	for listed, start := false, time.Now(); ctx.Err() == nil; {
 		s := imager.filter(ctx, n.link.look(ctx), func() { tell(func() { n.saw(sight{err: errImaging}) }) })
 		if !listed && n.roles().Server() && s.status.GetReady() {
-			listed = true
 			joined := reach.Joined(ctx, n.link.probe.Client())
+			listed = joined != nil
 			tell(func() { r.noteJoined(joined) })
 		}
 		tell(func() { n.saw(s) })

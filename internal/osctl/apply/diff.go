@@ -2,6 +2,7 @@ package apply
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -42,6 +43,10 @@ func fields(value json.RawMessage) (map[string]json.RawMessage, bool) {
 }
 
 func show(path string, value json.RawMessage) string {
+	if strings.HasPrefix(string(value), `"-----BEGIN CERTIFICATE`) {
+		sum := sha256.Sum256(value)
+		return fmt.Sprintf("(%d in PEM, %x)", strings.Count(string(value), "-----BEGIN"), sum[:4])
+	}
 	var servers []document.Server
 	if path == "servers" && json.Unmarshal(value, &servers) == nil {
 		words := make([]string, len(servers))

@@ -43,7 +43,8 @@ func chooseFounder(nodes map[string]config.Node, reached map[string]memory) (str
 		return "", nil
 	case len(remember) > 0 && etcdIsBlank:
 		return "", fmt.Errorf("nothing was applied: every etcd node (%s) is blank, but a cluster is still remembered by %s.\n"+
-			"Its data is on none of the file's etcd nodes. To give it up and start anew: osctl reset --force -n %s",
+			"Its data is on none of the file's etcd nodes. To bring it back: osctl restore --from BACKUP\n"+
+			"To give it up and start anew: osctl reset --force -n %s",
 			strings.Join(etcd, ", "), strings.Join(remember, ", "), strings.Join(remember, ","))
 	case len(remember) > 0:
 		return "", nil

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,9 @@ import (
 
 // errImaging stands in for the sight of a blank node until it runs the file's image.
 var errImaging = errors.New("it is taking the cluster file's image")
+
+// errNoSlots lets a node through for now. One that runs from a medium is back with slots, and still blank.
+var errNoSlots = errors.New("it cannot change its image")
 
 // imager brings one blank node to the file's image, so that it never joins with another.
 type imager struct {
@@ -42,7 +46,7 @@ func (m *imager) filter(ctx context.Context, s sight, busy func()) sight {
 	}
 	err := m.advance(ctx, busy)
 	switch {
-	case m.done:
+	case m.done, errors.Is(err, errNoSlots):
 		return s
 	case err == nil:
 		return sight{err: errImaging}
@@ -67,8 +71,7 @@ func (m *imager) wanted(ctx context.Context) (*upgradev1.SlotsResponse, oci.Info
 func (m *imager) advance(ctx context.Context, busy func()) error {
 	slots, info, err := m.wanted(ctx)
 	if err != nil || slots == nil {
-		m.done = err == nil
-		return err
+		return cmp.Or(err, errNoSlots)
 	}
 	query, cancel := context.WithTimeout(ctx, reach.QueryTimeout)
 	defer cancel()
@@ -113,12 +116,8 @@ func (m *imager) stage(ctx context.Context, info oci.Info) error {
 	if err != nil {
 		return err
 	}
-	code, err := m.link.code()
-	if err != nil {
-		return err
-	}
 	transfer := slot.Transfer{Image: image, Keys: m.keys, Step: m.step, Dial: func(ctx context.Context) (*client.Client, error) {
-		return m.link.router.Claim(ctx, m.link.name, code)
+		return m.link.router.Claim(ctx, m.link.name, m.link.claims)
 	}}
 	return transfer.Run(ctx)
 }

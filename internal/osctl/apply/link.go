@@ -42,10 +42,10 @@ type link struct {
 	name   string
 	router *reach.Router
 	probe  *reach.Probe
-	// code is nil for a node that is only looked at.
-	code func() (identity.ClaimCode, error)
-	// codeGiven is set if the person typed the code.
-	codeGiven bool
+	// mayClaim is false for a node that is only looked at.
+	mayClaim bool
+	// claims are the codes that the person typed.
+	claims map[string]identity.ClaimCode
 
 	claimant *client.Client
 	have     *held
@@ -82,22 +82,15 @@ func (l *link) look(ctx context.Context) sight {
 	return sight{status: status, have: l.have}
 }
 
-func (l *link) claim(ctx context.Context) error {
-	if l.code == nil || l.claimant != nil {
+func (l *link) claim(ctx context.Context) (err error) {
+	if !l.mayClaim || l.claimant != nil {
 		return nil
 	}
-	code, err := l.code()
-	if err != nil {
-		return finalError{fmt.Errorf("the node is blank, and %w", err)}
-	}
-	l.claimant, err = l.router.Claim(ctx, l.name, code)
-	switch {
-	case !errors.Is(err, client.ErrWrongClaimCode):
-		return err
-	case l.codeGiven:
+	l.claimant, err = l.router.Claim(ctx, l.name, l.claims)
+	if errors.As(err, new(reach.NoCodeError)) {
 		return finalError{err}
 	}
-	return finalError{fmt.Errorf("the node is blank, and has a claim code of its own; read it from the node's console, and add: --claim %s=CODE", l.name)}
+	return err
 }
 
 func readConfig(ctx context.Context, c *client.Client) (*held, error) {
@@ -116,7 +109,7 @@ func readConfig(ctx context.Context, c *client.Client) (*held, error) {
 	if trustErr != nil || settingsErr != nil {
 		return nil, finalError{errors.New("this osctl cannot read the node's config; use an osctl of the node's release")}
 	}
-	return &held{trust: trust, settings: settings, secretsGeneration: response.GetSecretsGeneration(), secretsDigest: response.GetSecretsDigest()}, nil
+	return &held{trust: trust, settings: settings, secretsGeneration: response.GetSecretsGeneration(), secretsDigest: response.GetSecretsDigest(), older: !response.GetRecovers()}, nil
 }
 
 // deliver sends documents over the connection that the last look made.

@@ -85,7 +85,7 @@ func (n *node) turn() turn {
 	return turn{
 		name: n.name, server: n.roles().Server() || wasServer, etcd: n.roles().Has(config.RoleEtcd),
 		ready: n.ready(), pending: pending, disturbed: n.disturbed,
-		connects: n.update.newServers || !n.update.edited,
+		connects: !n.update.newLinks && (n.update.newServers || !n.update.edited),
 		lagging:  n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),
 	}
 }

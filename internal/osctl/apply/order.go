@@ -10,6 +10,7 @@ type turn struct {
 	pending bool
 	// connects is set if the update may be what lets nodes find or admit each
 	// other, so that holding it back could keep the awaited server from being ready.
+	// One that changes the node's links never counts, as it could cost the quorum.
 	connects bool
 	// disturbed is set from when this run gives a ready node an update, until
 	// the node is ready again.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
@@ -16,6 +17,15 @@ type held struct {
 	settings          document.Settings
 	secretsGeneration uint64
 	secretsDigest     []byte
+	// older marks a release from before backups, whose digest leaves out their secrets.
+	older bool
+}
+
+func (h *held) hasSecrets(secrets document.Secrets) bool {
+	if h.older {
+		secrets.Sealed, secrets.S3 = nil, document.S3Credentials{}
+	}
+	return bytes.Equal(document.Digest(secrets), h.secretsDigest)
 }
 
 // errNeedsAdmin means that settings alone do not make the node match the file.
@@ -33,6 +43,9 @@ type goal struct {
 	refound bool
 	// admission is the lowest generation that the cluster takes from this node.
 	admission uint64
+	// recorded is the generation of the node's record in the data that is being
+	// restored. That may be another machine's, so the node goes above it.
+	recorded uint64
 }
 
 // update is what to send to one node.
@@ -44,6 +57,8 @@ type update struct {
 	edited bool
 	// newServers is set if the node's list of servers changes.
 	newServers bool
+	// newLinks is set if its links do, which may cut it off for a moment.
+	newLinks bool
 }
 
 func (u update) empty() bool { return len(u.changes) == 0 }
@@ -52,12 +67,27 @@ func (u update) empty() bool { return len(u.changes) == 0 }
 // highest one held, or the next if any node holds something else under it.
 func planTrust(want document.Trust, holdings []document.Trust) document.Trust {
 	for _, have := range holdings {
-		want.Generation, want.Epoch = max(want.Generation, have.Generation), max(want.Epoch, have.Epoch)
+		if have.Epoch > want.Epoch {
+			want.Epoch, want.ClusterID = have.Epoch, have.ClusterID
+		}
+		want.Generation = max(want.Generation, have.Generation)
 	}
 	if slices.ContainsFunc(holdings, func(have document.Trust) bool { return have.Generation == want.Generation && !same(have, want) }) {
 		want.Generation++
 	}
 	return want
+}
+
+// checkKeys fails if an admin's secrets.age is not the one that a node's keys came from, nor a later one.
+func checkKeys(want, have document.Trust) error {
+	const advice = "get the current files from version control, or from the newest backup with: osctl restore --files-only"
+	switch {
+	case have.Rotations > want.Rotations:
+		return fmt.Errorf("%s is older than the cluster's last key rotation; %s", project.SecretsFileName, advice)
+	case have.Rotations == want.Rotations && want.Rotations > 0 && (have.KubernetesCA != want.KubernetesCA || have.EtcdCA != want.EtcdCA):
+		return fmt.Errorf("the node has the keys of another rotation than the one in %s; %s", project.SecretsFileName, advice)
+	}
+	return nil
 }
 
 // plan decides what to send to a node. have is nil for a blank one.
@@ -68,7 +98,7 @@ func plan(g goal, have *held) (update, error) {
 			return update{}, errNeedsAdmin
 		}
 		settings := *g.docs.Settings
-		settings.Founder = g.founder
+		settings.Founder, settings.Generation = g.founder, max(settings.Generation, g.recorded+1)
 		return update{
 			Documents: project.Documents{Trust: &g.trust, Secrets: g.docs.Secrets, Settings: &settings},
 			changes:   []string{"claim the blank node as " + settings.Spec.Roles.String()},
@@ -78,6 +108,7 @@ func plan(g goal, have *held) (update, error) {
 	if !admin {
 		want := *g.docs.Trust
 		want.Generation, want.Epoch = have.trust.Generation, have.trust.Epoch
+		want.ClusterID, want.Rotations = have.trust.ClusterID, have.trust.Rotations
 		want.KubernetesCA, want.FrontProxyCA, want.EtcdCA = have.trust.KubernetesCA, have.trust.FrontProxyCA, have.trust.EtcdCA
 		if !same(want, have.trust) {
 			return update{}, errNeedsAdmin
@@ -86,7 +117,7 @@ func plan(g goal, have *held) (update, error) {
 	}
 	secrets := *g.docs.Secrets
 	secrets.Generation = have.secretsGeneration
-	if !bytes.Equal(document.Digest(secrets), have.secretsDigest) {
+	if !have.hasSecrets(secrets) {
 		secrets.Generation++
 		u.Secrets, u.changes = &secrets, append(u.changes, "secrets: replaced")
 	}
@@ -97,6 +128,10 @@ func plan(g goal, have *held) (update, error) {
 		u.changes, u.edited = append(u.changes, edits...), u.edited || len(edits) > 0
 		if len(edits) == 0 {
 			u.changes = append(u.changes, "trust: brought to the cluster's generation")
+		}
+		if have.older && u.Secrets == nil {
+			// What it holds may differ in what its digest leaves out.
+			secrets.Generation++
 		}
 		// The new trust may drop whoever signed the other two, so they are signed anew.
 		u.Trust, u.Secrets = &g.trust, &secrets
@@ -111,9 +146,12 @@ func planSettings(g goal, have *held) update {
 	was, want := have.settings, *g.docs.Settings
 	want.Generation, want.Founder = was.Generation, was.Founder
 	u := update{changes: differences("", was, want), newServers: !same(was.Servers, want.Servers)}
-	u.edited = !u.empty()
+	u.edited, u.newLinks = !u.empty(), !same(was.Spec.Links, want.Spec.Links)
 	if g.admission > was.Generation {
 		u.changes = append(u.changes, "admit it in place of the earlier machine of this name")
+	}
+	if g.recorded >= was.Generation {
+		u.changes = append(u.changes, "raise its generation above the backup's")
 	}
 	if g.refound && g.founder == want.Node && was.Founder != g.founder {
 		u.changes = append(u.changes, "let it found the cluster")
@@ -122,7 +160,7 @@ func planSettings(g goal, have *held) update {
 		u.changes = append(u.changes, "leave the founding to "+g.founder)
 	}
 	if !u.empty() {
-		want.Generation, want.Founder = max(was.Generation+1, g.admission), g.founder
+		want.Generation, want.Founder = max(was.Generation+1, g.admission, g.recorded+1), g.founder
 		u.Settings = &want
 	}
 	return u

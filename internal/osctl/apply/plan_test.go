@@ -67,6 +67,9 @@ func TestPlan(t *testing.T) {
 		{name: "nothing", change: func(*goal) {}},
 		{name: "only the founder", change: func(g *goal) { g.founder = "cp1" }},
 		{name: "a founder that was never told", change: func(g *goal) { g.founder, g.refound = "cp1", true }, want: [3]uint64{0, 0, 5}},
+		{name: "a backup that knows the name at this generation", change: func(g *goal) { g.recorded = 4 }, want: [3]uint64{0, 0, 5}},
+		{name: "a backup that knows a later one", change: func(g *goal) { g.recorded = 8 }, want: [3]uint64{0, 0, 9}},
+		{name: "a backup that knows an earlier one", change: func(g *goal) { g.recorded = 3 }},
 		{name: "a label", change: label, want: [3]uint64{0, 0, 5}},
 		{name: "admission", change: func(g *goal) { g.admission = 9 }, want: [3]uint64{0, 0, 9}},
 		{name: "admission that is met", change: func(g *goal) { g.admission = 4 }},
@@ -151,5 +154,52 @@ func TestDifferences(t *testing.T) {
 	lines := []string{`endpoint: (none) -> "k8s"`, `labels.a: "1" -> (none)`, `labels.b: "2" -> "3"`}
 	if got := differences("", was, want); !slices.Equal(got, lines) {
 		t.Errorf("got %q, want %q", got, lines)
+	}
+}
+
+func TestTrustFollowsTheLatestRestore(t *testing.T) {
+	at := func(generation, epoch uint64, id string) document.Trust {
+		return document.Trust{Header: document.Header{Generation: generation}, Epoch: epoch, ClusterID: id}
+	}
+	got := planTrust(at(1, 1, ""), []document.Trust{at(2, 9, "late"), at(5, 1, ""), at(3, 7, "early")})
+	if !same(got, at(6, 9, "late")) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAnOlderReleaseIsNotSentItsSecretsWithoutEnd(t *testing.T) {
+	docs, err := newProject(t).Documents("cp1")
+	must(t, err)
+	known := *docs.Secrets
+	known.Sealed = nil
+	have := holding(&document.Config{Trust: *docs.Trust, Secrets: known, Settings: *docs.Settings})
+	g := goal{docs: docs, trust: *docs.Trust}
+	wantSent := func(when string, want [3]uint64) {
+		t.Helper()
+		if u, err := plan(g, have); err != nil || sent(u) != want {
+			t.Errorf("%s: sent %v, %v", when, sent(u), err)
+		}
+	}
+	wantSent("after its upgrade", [3]uint64{0, 2, 0})
+	have.older = true
+	wantSent("before it", [3]uint64{})
+	g.trust.Generation++
+	wantSent("with new trust", [3]uint64{2, 2, 1})
+}
+
+func TestKeysThatAreNotTheClustersAreRefused(t *testing.T) {
+	have := document.Trust{Rotations: 5, EtcdCA: "a"}
+	for _, test := range []struct {
+		want    document.Trust
+		refused bool
+	}{
+		{have, false},
+		{document.Trust{Rotations: 6, EtcdCA: "b"}, false},
+		{document.Trust{Rotations: 5, EtcdCA: "b"}, true},
+		{document.Trust{Rotations: 4, EtcdCA: "a"}, true},
+	} {
+		if err := checkKeys(test.want, have); (err != nil) != test.refused {
+			t.Errorf("%+v: %v", test.want, err)
+		}
 	}
 }

@@ -15,6 +15,14 @@ import (
 // decide plans every node's update from the latest sights, and returns the
 // faults that end the run.
 func (r *run) decide() error {
+	for _, n := range r.nodes {
+		// Even one that is not selected says that a blank node would get keys that are out of date.
+		if n.sight.have != nil && n.docs.Secrets != nil {
+			if err := checkKeys(r.trust, n.sight.have.trust); err != nil {
+				return reach.Named(n.name, err)
+			}
+		}
+	}
 	shared, err := r.sharedGoal()
 	if err != nil {
 		return err
@@ -46,9 +54,12 @@ func (r *run) sharedGoal() (goal, error) {
 			allEtcdAnswer = false
 		}
 	}
-	founder, err := chooseFounder(r.project.Cluster.Nodes, reached)
 	// A node that is out of sight for a moment must not lower the generation.
 	r.trust = planTrust(r.trust, holdings)
+	if r.Restore != nil {
+		return goal{trust: r.trust}, nil
+	}
+	founder, err := chooseFounder(r.project.Cluster.Nodes, reached)
 	return goal{trust: r.trust, founder: founder, refound: allEtcdAnswer && founder != ""}, err
 }
 
@@ -63,6 +74,9 @@ func (r *run) decideNode(n *node, g goal) (err error) {
 		return nil
 	}
 	g.docs, g.admission = n.docs, n.sight.status.GetAdmissionGeneration()
+	if r.Restore != nil {
+		g.recorded = r.Restore.Generations[n.name]
+	}
 	if n.update, err = plan(g, n.sight.have); err != nil {
 		what := "the file's trust section differs from the node's"
 		if n.sight.blank {
@@ -104,6 +118,8 @@ func (r *run) advance() error {
 	turns := make([]turn, len(r.nodes))
 	for i, n := range r.nodes {
 		turns[i] = n.turn()
+		// A restore leaves no quorum to spare.
+		turns[i].server = turns[i].server && r.Restore == nil
 	}
 	now, awaited := due(turns)
 	for _, n := range r.nodes {

@@ -3,9 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // The exit codes.
@@ -31,14 +33,57 @@ func Args(names ...string) cobra.PositionalArgs {
 		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
 			return Usagef("%s is missing", names[len(args)])
 		}
+		// An unset shell variable must not stand for the current folder, or for everything.
+		if i := slices.Index(args, ""); i >= 0 {
+			return Usagef("%s is empty", strings.Trim(names[i], "[]"))
+		}
 		return nil
 	}
+}
+
+// flagForms say what pflag's own types take.
+var flagForms = map[string]string{
+	"bool":        "true or false",
+	"duration":    "a length of time with its unit, such as 90s or 10m",
+	"int":         "a whole number",
+	"int32":       "a whole number",
+	"uint32":      "a whole number from 0 up",
+	"uint64":      "a whole number from 0 up",
+	"stringSlice": "values joined by commas, without quotes",
+}
+
+// flagError keeps the words of Go's parsers from people.
+func flagError(_ *cobra.Command, err error) error {
+	invalid, ok := errors.AsType[*pflag.InvalidValueError](err)
+	if !ok {
+		return err
+	}
+	advice := invalid.Unwrap().Error()
+	if form := flagForms[invalid.GetFlag().Value.Type()]; form != "" {
+		advice = "give " + form
+	}
+	return Usagef("--%s cannot be %q; %s", invalid.GetFlag().Name, invalid.GetValue(), advice)
+}
+
+// checkFlags refuses values that parse, and would be misread.
+func checkFlags(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		switch value := flag.Value.String(); {
+		case flag.Value.Type() == "string" && value == "" && flag.DefValue == "":
+			// With the default in its place, -f "$UNSET" would reach another cluster.
+			err = Usagef("--%s is empty; give it a value, or leave it out", flag.Name)
+		case flag.Value.Type() == "duration" && strings.HasPrefix(value, "-"):
+			err = Usagef("--%s cannot be negative", flag.Name)
+		}
+	})
+	return err
 }
 
 // Execute runs the root command, prints its error, and returns the exit code.
 func Execute(root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.InitDefaultCompletionCmd()
+	root.SetFlagErrorFunc(flagError)
 	// Whatever cobra rejects before a command's own code starts is wrong usage.
 	started := false
 	noteStart(root, &started)
@@ -62,6 +107,9 @@ func noteStart(cmd *cobra.Command, started *bool) {
 	}
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := checkFlags(cmd); err != nil {
+				return err
+			}
 			*started = true
 			return run(cmd, args)
 		}

@@ -3,9 +3,7 @@ package command
 import (
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,7 +12,6 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
-	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 const (
@@ -26,10 +23,9 @@ const (
 )
 
 type applyFlags struct {
-	claims, at []string
-	signed     string
-	dryRun     bool
-	registry   registryFlags
+	signed   string
+	dryRun   bool
+	registry registryFlags
 }
 
 func applyCommand() *cobra.Command {
@@ -39,7 +35,8 @@ func applyCommand() *cobra.Command {
 		Short: "Make the nodes match the cluster file",
 		Long: `Claim blank nodes, change the others, and wait until all are ready. It is safe to
 interrupt and to run again; a node that matches the file is left alone. A blank
-node is first brought to the file's image, if that names one.
+node is first installed, if it runs from an ISO, and brought to the file's image, if
+that names one.
 
 Running etcd and control-plane nodes change one at a time. Without --timeout, a node
 that has joined before and stays silent for two minutes is given up on.`,
@@ -49,8 +46,7 @@ that has joined before and stays silent for two minutes is given up on.`,
 	}
 	addNodes(cmd, "all")
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "print what would change, and change nothing")
-	cmd.Flags().StringSliceVar(&flags.claims, "claim", nil, "the code on a blank node's console, as `NODE=CODE`; may be repeated")
-	cmd.Flags().StringSliceVar(&flags.at, "at", nil, "where a node is for now, as `NODE=ADDRESS`; may be repeated")
+	addBlankFlags(cmd)
 	cmd.Flags().StringVar(&flags.signed, "signed", "", "send this `FILE` from osctl render as it is; - is standard input")
 	flags.registry.add(cmd)
 	cli.AddTimeout(cmd, defaultTimeout)
@@ -84,39 +80,15 @@ func (f *applyFlags) run(cmd *cobra.Command, _ []string) error {
 }
 
 func (f *applyFlags) options(cmd *cobra.Command, p *project.Project) (opts apply.Options, err error) {
-	opts = apply.Options{Progress: cli.NewProgress(cmd.ErrOrStderr()), Out: cmd.OutOrStdout(), DryRun: f.dryRun, Claims: map[string]identity.ClaimCode{}}
+	opts = apply.Options{Progress: cli.NewProgress(cmd.ErrOrStderr()), Out: cmd.OutOrStdout(), DryRun: f.dryRun}
 	if !cmd.Flag("timeout").Changed {
 		opts.Patience = patience
 	}
 	if opts.Nodes, err = namedNodes(cmd, p); err != nil {
 		return opts, err
 	}
-	if opts.At, err = nodePairs(p, "--at", "ADDRESS", f.at); err != nil {
-		return opts, err
-	}
-	codes, err := nodePairs(p, "--claim", "CODE", f.claims)
-	if err != nil {
-		return opts, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(codes)) {
-		if opts.Claims[name], err = identity.ParseClaimCode(codes[name]); err != nil {
-			return opts, cli.Usagef("--claim %s: %w", name, err)
-		}
-	}
-	return opts, nil
-}
-
-func nodePairs(p *project.Project, flag, what string, values []string) (map[string]string, error) {
-	found, err := pairs(flag, what, values)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		if _, err := p.Node(name); err != nil {
-			return nil, cli.Usagef("%s: %w", flag, err)
-		}
-	}
-	return found, nil
+	opts.At, opts.Claims, err = blankFlags(cmd, p)
+	return opts, err
 }
 
 func readSigned(cmd *cobra.Command, path string) (document.Bundle, error) {

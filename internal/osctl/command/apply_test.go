@@ -1,7 +1,13 @@
 package command_test
 
 import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/apply"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
+	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -188,5 +195,58 @@ func TestATrustChangeLeavesTheSettingsGenerationAlone(t *testing.T) {
 	contains(t, l.ok("apply-config"), "cp1 changed 1", "w1 changed 1")
 	if trust := l.machines["w1"].config.Trust; trust.Generation != 2 || len(trust.People) != 2 {
 		t.Errorf("w1 holds trust generation %d with %d people, want 2 and 2", trust.Generation, len(trust.People))
+	}
+}
+
+func TestANewAdminGetsTheSecrets(t *testing.T) {
+	l := readyLab(t, "cp1")
+	ada := secrets.Key{Private: ed25519.NewKeyFromSeed(bytes.Repeat([]byte{1}, ed25519.SeedSize))}
+	sealed := func() []byte {
+		data, err := os.ReadFile(filepath.Join(l.project.Dir(), project.SecretsFileName))
+		l.must(err)
+		return data
+	}
+	wantOpens := func(want error) {
+		t.Helper()
+		if _, err := secrets.Open(sealed(), ada.Private); !errors.Is(err, want) {
+			t.Fatalf("ada opens the secrets: %v, want %v", err, want)
+		}
+	}
+	l.edit("  people:\n", "  people:\n    ada: {role: admin, key: "+ada.Public()+" ada@laptop}\n")
+	contains(t, l.ok("apply-config", "--dry-run"), "secrets.age: would change let ada open it")
+	wantOpens(secrets.ErrNotRecipient)
+	contains(t, l.start("apply-config").exits(cli.ExitOK).stderr.String(), "secrets.age: encrypted anew, to let ada open it; commit it")
+	wantOpens(nil)
+
+	before := sealed()
+	contains(t, l.ok("apply-config"), "cp1 unchanged 1")
+	if !bytes.Equal(before, sealed()) {
+		t.Error("a second run wrote the secrets again")
+	}
+
+	l.edit("ada: {role: admin", "ada: {role: signer")
+	l.ok("apply-config")
+	wantOpens(secrets.ErrNotRecipient)
+	l.ok("kubeconfig")
+}
+
+func TestASilentNodeIsNotTakenForTheControlPlaneThatWouldRelay(t *testing.T) {
+	l := readyLab(t, "cp1", "cp2", "w1")
+	l.machines["cp1"].cycle(l.machines["cp1"].wipe)
+	l.machines["cp2"].stop()
+	contains(t, l.ok("status", "-n", "cp2"), "contact: no answer at 10.5.0.12")
+	// Taken for blank, cp2 would have osctl advise giving up a cluster whose data it holds.
+	contains(t, l.ok("apply-config", "-n", "cp1", "--dry-run"), "cp1: would change")
+}
+
+func TestAServerIsAskedAgainWhoHasJoined(t *testing.T) {
+	l := readyLab(t, "cp1", "w1")
+	l.machines["w1"].stop()
+	l.do(func() { l.machines["cp1"].failList = true })
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err := apply.Run(ctx, l.project, apply.Options{Patience: time.Millisecond})
+	if contains(t, fmt.Sprint(err), "w1: not applied"); ctx.Err() != nil {
+		t.Errorf("the run waited for a node that has joined until its time was up: %v", err)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
@@ -47,7 +48,14 @@ type machine struct {
 	loaded           int64
 	// dropAnswer has machined die after it has carried out the next request.
 	dropAnswer bool
-	disk       disk
+	// failList has the next ListNodes fail.
+	failList bool
+	// notYet is how many more changes of its links it puts off.
+	notYet int
+	disk   disk
+	// revision is that of its etcd data, and backups are on its disk.
+	revision int64
+	backups  map[string][]byte
 }
 
 func (m *machine) lock() func() {
@@ -66,6 +74,7 @@ func (m *machine) start() {
 	machinev1.RegisterMachineServiceServer(m.server, m)
 	tunnelv1.RegisterTunnelServiceServer(m.server, m)
 	m.registerUpgrades()
+	recoveryv1.RegisterRecoveryServiceServer(m.server, recoverer{m: m})
 	go func(server *grpc.Server, listener net.Listener) { _ = server.Serve(listener) }(m.server, m.listener)
 }
 
@@ -104,13 +113,16 @@ func (m *machine) waitingFor() string {
 		return "admission"
 	case m.disk.onTrial:
 		return "the trial to end"
+	case m.config.Trust.Epoch > max(m.lab.data.epoch, 1):
+		return "the restored cluster"
 	case !m.member:
 		return "a cluster"
-	case time.Since(m.changed) < settling, settings.Spec.Labels["stuck"] != "":
+	case m.disk.lagging, time.Since(m.changed) < settling, settings.Spec.Labels["stuck"] != "":
 		return "the kubelet"
 	}
 	for _, server := range settings.Servers {
-		if other := m.lab.machines[server.Name]; other != nil && other.address != server.Address {
+		// A server that moves by its links stays in touch with the others.
+		if other := m.lab.machines[server.Name]; other != nil && other.address != server.Address && !other.hasLinks() && !m.hasLinks() {
 			return "etcd at " + server.Address
 		}
 	}
@@ -152,7 +164,7 @@ func (m *machine) GetConfig(context.Context, *machinev1.GetConfigRequest) (*mach
 	}
 	return &machinev1.GetConfigResponse{
 		Trust: m.config.Bundle.Trust, Settings: m.config.Bundle.Settings,
-		SecretsGeneration: m.config.Secrets.Generation, SecretsDigest: document.Digest(m.config.Secrets),
+		SecretsGeneration: m.config.Secrets.Generation, SecretsDigest: document.Digest(m.config.Secrets), Recovers: true,
 	}, nil
 }
 
@@ -187,8 +199,12 @@ func (m *machine) ApplyConfig(_ context.Context, r *machinev1.ApplyConfigRequest
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if changed && !r.GetDryRun() {
+		if err := m.relink(next); err != nil {
+			return nil, err
+		}
 		m.disturb("apply")
 		m.config = next
+		m.lab.applied()
 	}
 	return &machinev1.ApplyConfigResponse{Changed: changed, Generation: next.Settings.Generation}, nil
 }
@@ -237,6 +253,10 @@ func (m *machine) RemoveNode(_ context.Context, r *machinev1.RemoveNodeRequest) 
 
 func (m *machine) ListNodes(context.Context, *machinev1.ListNodesRequest) (*machinev1.ListNodesResponse, error) {
 	defer m.lock()()
+	if m.failList {
+		m.failList = false
+		return nil, status.Error(codes.Unavailable, "etcd is electing a leader")
+	}
 	response := &machinev1.ListNodesResponse{Nodes: []*machinev1.JoinedNode{{Name: "long-gone", Removed: true}}}
 	for name := range m.lab.joined {
 		response.Nodes = append(response.Nodes, &machinev1.JoinedNode{Name: name})

@@ -35,6 +35,8 @@ type disk struct {
 
 	cordoned, marked bool
 	budget           string
+	// slowDrain outlasts its caller, and lagging keeps the machine from being ready.
+	slowDrain, lagging bool
 }
 
 func (d *disk) describe(s *machinev1.StatusResponse) {
@@ -242,10 +244,16 @@ func (u upgrades) HandOver(_ context.Context, r *rolloutv1.HandOverRequest) (*ro
 	return &rolloutv1.HandOverResponse{}, nil
 }
 
-func (u upgrades) Drain(_ context.Context, r *rolloutv1.DrainRequest) (*rolloutv1.DrainResponse, error) {
-	defer u.m.lock()()
+func (u upgrades) Drain(ctx context.Context, r *rolloutv1.DrainRequest) (*rolloutv1.DrainResponse, error) {
+	unlock := u.m.lock()
 	d := &u.m.lab.machines[r.GetNode()].disk
 	d.marked, d.cordoned = d.marked || !d.cordoned, true
+	if d.slowDrain {
+		unlock()
+		<-ctx.Done()
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	defer unlock()
 	if d.budget != "" {
 		return nil, status.Error(codes.FailedPrecondition, d.budget)
 	}

@@ -93,7 +93,7 @@ func validateCommand() *cobra.Command {
 }
 
 func renderCommand() *cobra.Command {
-	format := cli.NewChoice("settings", "bundle")
+	format := cli.NewChoice("settings", "bundle", "nocloud")
 	var generation uint64
 	cmd := &cobra.Command{
 		Use:   "render NODE",
@@ -102,8 +102,9 @@ func renderCommand() *cobra.Command {
 
 settings  The settings alone, one generation above the node's. A signer can make them.
 bundle    All three documents, SECRETS INCLUDED. The node need not exist yet, and the
-          same files give the same output.`,
-		Example: "  osctl render w1 > w1.json\n  osctl render w1 --format bundle > w1.bundle",
+          same files give the same output.
+nocloud   The bundle on a NoCloud volume: an ISO image to attach to a blank machine.`,
+		Example: "  osctl render w1 > w1.json\n  osctl render w1 --format bundle > w1.bundle\n  osctl render w1 --format nocloud > w1.iso",
 		Args:    cli.Args("NODE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flag("generation").Changed && generation == 0 {
@@ -117,9 +118,12 @@ bundle    All three documents, SECRETS INCLUDED. The node need not exist yet, an
 				return cli.Usagef("%w", err)
 			}
 			var data []byte
-			if format.String() == "bundle" {
+			switch format.String() {
+			case "bundle":
 				data, err = p.BundleAt(args[0], max(generation, 1))
-			} else {
+			case "nocloud":
+				data, err = renderNoCloud(cmd, p, args[0], max(generation, 1))
+			default:
 				data, err = apply.NextSettings(cmd.Context(), p, args[0], generation)
 				data = append(data, '\n')
 			}

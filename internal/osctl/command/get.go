@@ -36,7 +36,7 @@ func getCommand() *cobra.Command {
 		Use:     "get KIND [ID]",
 		Short:   "List the resources of a node's controllers",
 		Long:    "List the resources of one kind. The kind \"kinds\" lists the kinds. With -o json, each\nresource is one line.",
-		Example: "  osctl get kinds -n cp1",
+		Example: "  osctl get kinds -n cp1\n  osctl get disks -n cp1 --claim cp1=CODE",
 		Args:    cli.Args("KIND", "[ID]"),
 		RunE: onNodes(allNodes, func(ctx context.Context, cmd *cobra.Command, t target, args []string) error {
 			request := &machinev1.GetRequest{Kind: args[0], Watch: watch}
@@ -50,6 +50,7 @@ func getCommand() *cobra.Command {
 		}),
 	}
 	addNodes(cmd, "all")
+	addBlankFlags(cmd)
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "go on to print every change")
 	cli.AddOutput(cmd)
 	return cmd

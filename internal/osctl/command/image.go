@@ -47,8 +47,9 @@ func (f *registryFlags) source(p *project.Project, progress *cli.Progress) *slot
 }
 
 func imageCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "image", Short: "Push and inspect the image that nodes boot"}
+	cmd := &cobra.Command{Use: "image", Short: "Make boot media, and push and inspect the image that nodes run"}
 	cmd.AddCommand(pushCommand(), inspectCommand())
+	cmd.AddCommand(mediaCommands()...)
 	return cmd
 }
 

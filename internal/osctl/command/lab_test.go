@@ -2,6 +2,7 @@ package command_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -38,6 +39,9 @@ type lab struct {
 	// overlaps counts the times that two servers were disturbed at once.
 	overlaps int
 	rollout  rolloutState
+	data     clusterData
+	// onChange is called under the lock, after a machine has taken a config or a seed.
+	onChange func()
 }
 
 // newLab boots blank machines. Names that start with "cp" have all roles, those
@@ -204,9 +208,14 @@ type invocation struct {
 	exit           chan int
 }
 
+// errInterrupted reads as the cause that a signal gives.
+var errInterrupted = errors.New("interrupted")
+
 func (l *lab) start(args ...string) *invocation {
-	ctx, cancel := context.WithTimeout(l.t.Context(), time.Minute)
-	i := &invocation{lab: l, interrupt: cancel, exit: make(chan int, 1)}
+	ctx, release := context.WithTimeout(l.t.Context(), time.Minute)
+	l.t.Cleanup(release)
+	ctx, cancel := context.WithCancelCause(ctx)
+	i := &invocation{lab: l, interrupt: func() { cancel(errInterrupted) }, exit: make(chan int, 1)}
 	root := command.Root()
 	root.SetArgs(append(args, "-f", l.project.File))
 	root.SetContext(ctx)

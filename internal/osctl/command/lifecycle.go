@@ -77,6 +77,14 @@ func resetCommand() *cobra.Command {
 		Args:  cli.Args(),
 		RunE: onNodes(onlyNode, func(ctx context.Context, cmd *cobra.Command, t target, _ []string) error {
 			what := fmt.Sprintf("This wipes the config, the etcd data and all pods' data on %s, in cluster %s.", strings.Join(t.nodes, ", "), t.project.Cluster.Name)
+			for _, name := range opts.Volumes {
+				for _, node := range t.nodes {
+					if _, ok := t.project.Cluster.Nodes[node].Volumes[name]; !ok {
+						return cli.Usagef("--volume: %s has no volume %q in %s", node, name, t.project.File)
+					}
+				}
+				what += fmt.Sprintf("\nAll data on the volume %s goes too.", name)
+			}
 			if opts.Force {
 				what += "\nWith --force, etcd may lose its quorum, or its last copy of the cluster's state."
 			}
@@ -86,6 +94,7 @@ func resetCommand() *cobra.Command {
 			return t.operator(cmd, opts).Reset(ctx, t.nodes)
 		}),
 	}, &opts, "only wipe: do not drain or leave etcd, and do not check quorum", "each node is back, blank")
+	cmd.Flags().StringSliceVar(&opts.Volumes, "volume", nil, "give up the data on this extra disk too, by its `NAME` under volumes; may be repeated")
 	addSkipDrain(cmd, &opts)
 	return cmd
 }

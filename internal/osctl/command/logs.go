@@ -59,6 +59,7 @@ With --boot -1, print what was kept of the last boot that failed. That includes 
 		}),
 	}
 	addNodes(cmd, "all")
+	addBlankFlags(cmd)
 	cmd.Flags().BoolVar(&following, "follow", false, "go on to print new lines, across restarts of the node")
 	cmd.Flags().Uint32Var(&tail, "tail", 0, "start `N` lines before the end; 0 prints all")
 	cmd.Flags().Int32Var(&boot, "boot", 0, "which `BOOT` to read: 0 is this one, -1 the last that failed")

@@ -52,9 +52,10 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand())
+	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand())
 	group("Inspect", statusCommand(), getCommand(), logsCommand())
-	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), imagesCommand())
+	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), unlockCommand(), imagesCommand())
+	group("Recover", backupCommand(), restoreCommand(), rotateCommand())
 	group("Upgrade", upgradeCommand(), rollbackCommand(), imageCommand())
 	root.AddCommand(versionCommand())
 	root.AddCommand(extra...)
@@ -150,9 +151,16 @@ func onNodes(otherwise fallback, run func(ctx context.Context, cmd *cobra.Comman
 		if err != nil {
 			return err
 		}
-		router, err := reach.New(p, nil)
+		at, claims, err := blankFlags(cmd, p)
 		if err != nil {
 			return err
+		}
+		router, err := reach.New(p, at)
+		if err != nil {
+			return err
+		}
+		if claims != nil {
+			router.UseClaims(claims)
 		}
 		defer router.Close()
 		ctx, cancel := cli.WithTimeout(cmd)

@@ -2,14 +2,17 @@ package command_test
 
 import (
 	"crypto/ed25519"
+	"errors"
 	"log"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/keelson-os/keelson/internal/backup/s3/s3test"
 	"github.com/keelson-os/keelson/internal/osctl/command"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -19,12 +22,17 @@ type withKey struct{ *testing.M }
 
 func (m withKey) Run() int {
 	key, err := identity.MarshalPrivateKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
-	if err == nil {
-		err = os.Setenv("OSCTL_IDENTITY", string(key))
+	home, errHome := os.MkdirTemp("", "osctl-home-")
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+			err = errors.Join(err, os.Unsetenv(name))
+		}
 	}
-	if err != nil {
+	if err := errors.Join(err, errHome, os.Setenv("OSCTL_IDENTITY", string(key)), os.Setenv("OSCTL_HOME", home),
+		os.Setenv("AWS_ACCESS_KEY_ID", s3test.AccessKey), os.Setenv("AWS_SECRET_ACCESS_KEY", "secret")); err != nil {
 		log.Fatal(err)
 	}
+	defer func() { _ = os.RemoveAll(home) }()
 	return m.M.Run()
 }
 

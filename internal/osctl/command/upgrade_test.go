@@ -233,6 +233,39 @@ func TestABudgetPausesOneRolloutAndASecondIsRefused(t *testing.T) {
 	l.wantVersion("v1.1.0")
 }
 
+func TestADrainThatNeverAnswersEndsInTimeAndNamesTheBudget(t *testing.T) {
+	l := readyLab(t, "cp1", "w1")
+	const budget = "PodDisruptionBudget default/db does not let pod default/db go"
+	l.do(func() {
+		l.rollout.step = func(string) { l.machines["cp1"].disk.budget, l.machines["cp1"].disk.slowDrain = budget, true }
+	})
+	contains(t, l.fails("upgrade", "--image", l.install(), "--drain-timeout", "1s"), "cp1: cannot drain it: "+budget)
+	l.wantVersion("v1.0.0")
+}
+
+func TestAWorkerRecoversFromTheRebootOfItsControlPlane(t *testing.T) {
+	l := readyLab(t, "cp1", "w1")
+	next := l.install()
+	l.do(func() {
+		l.rollout.step = func(event string) {
+			if event == "activate cp1" {
+				l.machines["w1"].disk.lagging = true
+			}
+		}
+	})
+	for _, c := range []struct {
+		args          []string
+		before, after string
+	}{{[]string{"upgrade", "--image", next}, "cp1", "w1"}, {[]string{"rollback"}, "w1 cp1", ""}} {
+		run := l.start(c.args...)
+		run.await(&run.stderr, "waiting for w1, which waits for the kubelet")
+		l.wantReboots(c.before)
+		l.do(func() { l.machines["w1"].disk.lagging = false })
+		run.exits(cli.ExitOK)
+		l.wantReboots(c.after)
+	}
+}
+
 func TestWhatBlocksAnUpgradeChangesNothing(t *testing.T) {
 	l := readyLab(t, "cp1", "cp2", "cp3")
 	path, _ := l.image("v1.2.0", "v1.37.0", stranger)

@@ -20,6 +20,8 @@ import (
 // Options are the flags of the commands.
 type Options struct {
 	Force, NoWait, SkipDrain bool
+	// Volumes are the extra disks that a reset gives up.
+	Volumes []string
 }
 
 // Operator acts on the nodes of one cluster.

@@ -77,7 +77,7 @@ func (o *Operator) wipeRemoved(ctx context.Context, node string, c *client.Clien
 func (o *Operator) wipe(ctx context.Context, node string, c *client.Client) error {
 	request := func(c *client.Client) error {
 		o.Progress.Step(node, "wiping")
-		_, err := c.Reset(ctx, &machinev1.ResetRequest{Force: true})
+		_, err := c.Reset(ctx, &machinev1.ResetRequest{Force: true, Volumes: o.Volumes})
 		return err
 	}
 	if c != nil {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/provision"
@@ -36,12 +35,14 @@ func addCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.nat, "nat", false, "put the machine behind NAT, with no address in the file; implies --bundle")
 	cmd.Flags().BoolVar(&o.unlisted, "unlisted", false, "leave the machine out of the cluster file")
 	o.addFlags(cmd)
-	cmd.MarkFlagsMutuallyExclusive("unlisted", "bundle")
 	cli.AddTimeout(cmd, bootTimeout)
 	return cmd
 }
 
 func (o *addOptions) run(cmd *cobra.Command, name string) error {
+	if o.unlisted && o.bundle {
+		return cli.Usagef("--bundle renders from the cluster file, which --unlisted leaves alone; use --bundle-file")
+	}
 	roles, err := parseRoles(o.roles)
 	if err != nil {
 		return err
@@ -154,7 +155,7 @@ func (c *cluster) list(m provision.Machine, roles config.Roles, inFile bool) (un
 	if _, err := config.Parse(c.file, after); err != nil {
 		return nil, err
 	}
-	return func() error { return atomicfile.Write(c.file, before, 0o644) }, atomicfile.Write(c.file, after, 0o644)
+	return func() error { return project.Replace(c.file, before) }, project.Replace(c.file, after)
 }
 
 func parseRoles(names []string) (config.Roles, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/internal/osctl/cli"
+	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/provision"
 	"github.com/keelson-os/keelson/internal/provision/namespace"
 	"github.com/keelson-os/keelson/internal/provision/supervisor"
@@ -17,14 +18,14 @@ import (
 const (
 	clusterFile    = "cluster.yaml"
 	secretsFile    = "secrets.age"
-	kubeconfigFile = "kubeconfig"
+	kubeconfigFile = project.KubeconfigFileName
 )
 
 // Command returns the "cluster" command.
 func Command() *cobra.Command {
 	cmd := &cobra.Command{Use: "cluster", Short: "Run a cluster on this host, in QEMU or in Linux namespaces"}
 	cmd.AddCommand(createCommand(), addCommand(), wipeCommand(), powerCommand(), partitionCommand(), healCommand(),
-		consoleCommand(), listCommand(), destroyCommand(),
+		linkCommand(), ntpCommand(), consoleCommand(), listCommand(), destroyCommand(),
 		&cobra.Command{
 			Use: supervisor.Command, Hidden: true, Args: cli.Args("DIR"),
 			RunE: func(cmd *cobra.Command, args []string) error {

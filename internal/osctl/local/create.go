@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/internal/atomicfile"
+	"github.com/keelson-os/keelson/internal/media"
 	"github.com/keelson-os/keelson/internal/osctl/apply"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/project"
@@ -36,12 +36,16 @@ func createCommand() *cobra.Command {
 	f.IntVar(&o.controlPlanes, "control-planes", o.controlPlanes, "how many nodes with all three roles: cp1, cp2, ...")
 	f.IntVar(&o.workers, "workers", 0, "how many workers: w1, w2, ...")
 	f.IntVar(&o.etcd, "etcd", 0, "how many nodes with only etcd: etcd1, etcd2, ...")
-	f.Var(o.boot, "boot", "what the machines boot from")
-	f.StringVar(&o.image, "image", "", "the disk image `FILE`, or for namespace an unpacked root (default: the one installed with osctl)")
+	o.hardware.addFlags(f)
+	f.StringVar(&o.image, "image", "", "the disk image or ISO `FILE`, or for namespace an unpacked root (default: the one installed with osctl)")
 	f.StringVar(&o.memory, "memory", o.memory, "the memory `SIZE` of each QEMU machine")
+	f.IntVar(&o.nics, "nics", o.nics, "how many network cards each QEMU machine has; only the first gets a lease")
 	f.Var(o.accel, "accel", "how QEMU runs the machines; also $OSCTL_ACCEL")
 	f.StringArrayVar(&o.publish, "publish", nil, "forward a loopback port to a node, as `HOSTPORT:NODE:PORT`; may be repeated")
 	f.BoolVar(&o.isolated, "isolated", false, "let no packet leave the cluster's own network")
+	f.StringVar(&o.rtc, "rtc", "", "start the QEMU machines' clocks at this `DATE`, at every power on")
+	f.BoolVar(&o.noNTP, "no-ntp", false, "have the QEMU gateway keep silent on NTP")
+	f.BoolVar(&o.dhcp, "dhcp", false, "have nodes in namespaces set up their own card, by DHCP or the cluster file's links")
 	f.BoolVar(&o.blank, "blank", false, "boot and write the files, but leave apply-config to you")
 	f.Var(o.cni, "cni", "the pod network")
 	f.Var(o.tunnel, "tunnel", "what the apiserver reaches through the tunnel")
@@ -110,7 +114,7 @@ func checkVacant(dir provision.Dir, path string) error {
 
 // checkHost finds the image and the accelerator, before anything is written.
 func (o *createOptions) checkHost(cmd *cobra.Command, state *provision.State) (err error) {
-	if state.Image, err = findImage(o.image, state.Provider); err != nil {
+	if state.Image, err = media.Find(o.image, defaultImage(state)); err != nil {
 		return err
 	}
 	if state.Provider == provision.Namespace {
@@ -121,7 +125,7 @@ func (o *createOptions) checkHost(cmd *cobra.Command, state *provision.State) (e
 			return cli.Usagef("$OSCTL_ACCEL is %q; %w", env, err)
 		}
 	}
-	if err := qemu.Check(state.Image); err != nil {
+	if err := checkQEMU(state); err != nil {
 		return err
 	}
 	var warning string
@@ -144,11 +148,7 @@ func (c *cluster) build(ctx context.Context, progress *cli.Progress) (*project.P
 	if err != nil {
 		return nil, err
 	}
-	kubeconfig, err := p.Kubeconfig()
-	if err != nil {
-		return nil, err
-	}
-	if err := atomicfile.Write(filepath.Join(string(c.dir), kubeconfigFile), kubeconfig, 0o600); err != nil {
+	if err := p.WriteLocalKubeconfig(); err != nil {
 		return nil, err
 	}
 	for _, m := range c.state.Machines {
@@ -171,7 +171,7 @@ func (c *cluster) writeMachines() error {
 	// The files beside this folder are meant for git. Disks and seeds are not.
 	err := errors.Join(c.state.Save(c.dir), os.WriteFile(c.dir.Machines(".gitignore"), []byte("*\n"), 0o600))
 	if err == nil && c.state.Provider == provision.QEMU {
-		err = qemu.Import(c.dir, c.state.Image)
+		err = c.importImage()
 	}
 	return err
 }

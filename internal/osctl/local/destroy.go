@@ -24,6 +24,13 @@ func destroyCommand() *cobra.Command {
 			path := filepath.Dir(cli.ClusterFile(cmd))
 			if len(args) > 0 {
 				path = args[0]
+				// People pass what they would give to -f.
+				if info, err := os.Stat(path); err == nil && !info.IsDir() {
+					if filepath.Base(path) != clusterFile {
+						return cli.Usagef("%s is a file; name the cluster's folder", path)
+					}
+					path = filepath.Dir(path)
+				}
 			}
 			dir, err := provision.NewDir(path)
 			if err != nil {

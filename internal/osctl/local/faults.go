@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -9,12 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/internal/osctl/cli"
+	"github.com/keelson-os/keelson/internal/provision"
 	"github.com/keelson-os/keelson/internal/provision/supervisor"
 )
 
 func powerCommand() *cobra.Command {
-	var address string
+	var address, rtc string
 	var extra []string
+	medium := cli.NewChoice(provision.MediumLast, provision.MediumFirst, provision.MediumNone)
 	cmd := &cobra.Command{
 		Use:   "power NODE cut|on|button",
 		Short: "Cut a machine's power, turn it on, or press its power button",
@@ -23,6 +26,9 @@ func powerCommand() *cobra.Command {
 		Args: cli.Args("NODE", "cut|on|button"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request, err := powerRequest(args[0], args[1], address, extra)
+			if err == nil {
+				err = cmp.Or(addRTC(&request, rtc), addMedium(&request, medium, cmd.Flag("medium").Changed))
+			}
 			if err != nil {
 				return err
 			}
@@ -47,6 +53,8 @@ func powerCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&address, "address", "", "with on: move the machine to this `IP`; the cluster file is not edited")
 	cmd.Flags().StringArrayVar(&extra, "extra-address", nil, "with on: give the machine this `CIDR` as well; may be repeated")
+	cmd.Flags().StringVar(&rtc, "rtc", "", "with on: start the machine's clock at this `DATE` from now on; \"now\" undoes it")
+	cmd.Flags().Var(medium, "medium", "with on: where the boot medium is in the boot order from now on")
 	cli.AddTimeout(cmd, 10*time.Minute)
 	return cmd
 }

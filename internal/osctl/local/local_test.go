@@ -46,20 +46,25 @@ func TestWrongUsageWritesNothing(t *testing.T) {
 	inEmptyFolder(t, nil)
 	t.Setenv("OSCTL_ACCEL", "fast")
 	for line, words := range map[string]string{
-		"create":                               "DIR is missing",
-		"create d":                             `$OSCTL_ACCEL is "fast"`,
-		"create d --provider docker":           "use qemu or namespace",
-		"create d --control-planes 0":          "all zero",
-		"create d --workers -1":                "negative",
-		"create d --workers 300":               "no room",
-		"create d --memory lots":               "not a size",
-		"create d --memory 2":                  "too little",
-		"create d --ip-family dual":            "--provider namespace",
-		"create d --publish 80:w1:80":          "this cluster has cp1",
-		"power cp1 off":                        "use cut, on or button",
-		"power cp1 cut --address 10.5.0.9":     `only with "on"`,
-		"power cp1 on --extra-address 1.2.3.4": "with a length",
-		"add w1 --roles master":                `unknown role "master"`,
+		"create":                      "DIR is missing",
+		"create d":                    `$OSCTL_ACCEL is "fast"`,
+		"create d --provider docker":  "use qemu or namespace",
+		"create d --control-planes 0": "all zero",
+		"create d --control-planes 0 --etcd 1 --workers 1":      "without a control plane",
+		"create d --workers two":                                "give a whole number",
+		"create d --workers -1":                                 "negative",
+		"create d --workers 300":                                "no room",
+		"create d --memory lots":                                "not a size",
+		"create d --memory 2":                                   "too little",
+		"create d --ip-family dual":                             "--provider namespace",
+		"create d --provider namespace --dhcp --ip-family ipv6": "only IPv4",
+		"create d --publish 80:w1:80":                           "this cluster has cp1",
+		"power cp1 off":                                         "use cut, on or button",
+		"power cp1 cut --address 10.5.0.9":                      `only with "on"`,
+		"power cp1 on --extra-address 1.2.3.4":                  "with a length",
+		"add w1 --unlisted --bundle":                            "use --bundle-file",
+		"wipe w1 --bundle --bundle-file b":                      "not both",
+		"add w1 --roles master":                                 `unknown role "master"`,
 	} {
 		expect(t, line, cli.ExitUsage, words)
 	}
@@ -72,6 +77,7 @@ func TestRealClusterIsLeftAlone(t *testing.T) {
 	inEmptyFolder(t, map[string]string{"d/cluster.yaml": "real"})
 	expect(t, "create d --accel tcg", cli.ExitFailure, "never overwritten")
 	expect(t, "destroy d --yes", cli.ExitFailure, "not a local one")
+	expect(t, "destroy d/cluster.yaml --yes", cli.ExitFailure, "not a local one")
 	expect(t, "list -f d", cli.ExitFailure, "no local cluster")
 	if content, err := os.ReadFile("d/cluster.yaml"); string(content) != "real" {
 		t.Errorf("the file holds %q, %v", content, err)

@@ -2,9 +2,7 @@ package local
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -28,37 +26,49 @@ var (
 
 // createOptions are the flags of create.
 type createOptions struct {
-	provider, boot, accel, cni, tunnel, family *cli.Choice
+	provider, accel, cni, tunnel, family *cli.Choice
+	hardware                             hardwareOptions
 
 	controlPlanes, workers, etcd int
 	image, memory                string
 	publish                      []string
-	isolated, blank              bool
+	nics                         int
+	isolated, blank, dhcp        bool
+
+	rtc   string
+	noNTP bool
 }
 
 func newCreateOptions() *createOptions {
 	return &createOptions{
 		provider: cli.NewChoice(provision.QEMU, provision.Namespace),
-		boot:     cli.NewChoice("disk"),
+		hardware: newHardwareOptions(),
 		accel:    cli.NewChoice(qemu.Auto, qemu.KVM, qemu.HVF, qemu.TCG),
 		cni:      cli.NewChoice(string(config.CNIVXLAN), string(config.CNIHostGW), string(config.CNIWireGuard), string(config.CNINone)),
 		tunnel:   cli.NewChoice(string(config.TunnelAgent), string(config.TunnelDisabled), string(config.TunnelCluster)),
 		family:   cli.NewChoice(string(provision.IPv4), string(provision.IPv6), string(provision.Dual)),
 
 		controlPlanes: 1,
+		nics:          1,
 		memory:        "2GiB",
 	}
 }
 
 // plan turns the flags into machines and a cluster file. It looks at nothing on the host.
 func (o *createOptions) plan(dir provision.Dir) (*provision.State, config.Cluster, error) {
-	state := &provision.State{Provider: o.provider.String(), Isolated: o.isolated, Family: provision.Family(o.family.String())}
+	state := &provision.State{Provider: o.provider.String(), Isolated: o.isolated, DHCP: o.dhcp, Family: provision.Family(o.family.String())}
 	file := config.Cluster{APIVersion: config.APIVersion, Kind: config.Kind, Name: clusterName(dir), Network: o.network()}
 	var err error
 	if state.Provider == provision.QEMU && state.Family != provision.IPv4 {
 		return nil, file, cli.Usagef("the qemu provider has only IPv4; for --ip-family %s, use --provider namespace", state.Family)
 	}
+	if state.DHCP && state.Family != provision.IPv4 {
+		return nil, file, cli.Usagef("--dhcp hands out only IPv4 addresses; leave out --dhcp or --ip-family")
+	}
 	if state.MemoryMiB, err = parseMemory(o.memory); err != nil {
+		return nil, file, err
+	}
+	if err := cmp.Or(o.planNICs(state), o.hardware.plan(state)); err != nil {
 		return nil, file, err
 	}
 	if file.Nodes, err = o.addMachines(state); err != nil {
@@ -74,12 +84,15 @@ func (o *createOptions) plan(dir provision.Dir) (*provision.State, config.Cluste
 		}
 		state.Published = append(state.Published, p)
 	}
-	return state, file, nil
+	return state, file, o.planTime(state)
 }
 
 func (o *createOptions) addMachines(state *provision.State) (map[string]config.Node, error) {
 	if min(o.controlPlanes, o.workers, o.etcd) < 0 || max(o.controlPlanes, o.workers, o.etcd) == 0 {
 		return nil, cli.Usagef("--control-planes, --workers and --etcd cannot be negative, or all zero")
+	}
+	if o.controlPlanes == 0 && o.workers > 0 && (o.etcd == 0 || !o.blank) {
+		return nil, cli.Usagef("a worker is never ready without a control plane; add one, or use --etcd with no --workers")
 	}
 	nodes := map[string]config.Node{}
 	for _, kind := range []struct {
@@ -135,23 +148,4 @@ func parseMemory(text string) (int, error) {
 		return 0, cli.Usagef("--memory %s is too little to boot; give at least %dMiB", text, minMemoryMiB)
 	}
 	return int(size), nil
-}
-
-// findImage returns the absolute path of --image, or of the one installed with osctl.
-func findImage(flag, provider string) (string, error) {
-	if flag != "" {
-		return filepath.Abs(flag)
-	}
-	self, err := os.Executable()
-	if err == nil {
-		self, err = filepath.EvalSymlinks(self)
-	}
-	if err != nil {
-		return "", fmt.Errorf("cannot tell where osctl is installed (%w); name the image with --image", err)
-	}
-	name := "keelson-amd64.qcow2"
-	if provider == provision.Namespace {
-		name = "root"
-	}
-	return filepath.Join(filepath.Dir(self), "../share/keelson", name), nil
 }

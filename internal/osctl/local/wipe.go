@@ -56,7 +56,12 @@ type seedOptions struct {
 func (o *seedOptions) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.bundle, "bundle", false, "boot with the node's rendered bundle, so that it joins by itself")
 	cmd.Flags().StringVar(&o.bundleFile, "bundle-file", "", "boot with the bundle in `FILE`")
-	cmd.MarkFlagsMutuallyExclusive("bundle", "bundle-file")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if o.bundle && o.bundleFile != "" {
+			return cli.Usagef("a machine boots with one bundle; give --bundle or --bundle-file, not both")
+		}
+		return nil
+	}
 }
 
 func (o seedOptions) seed(p *project.Project, m provision.Machine) (provision.Seed, error) {

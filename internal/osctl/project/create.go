@@ -59,13 +59,8 @@ func draft(clusterFile string, c config.Cluster) (text, sealed []byte, err error
 	if _, err := config.Parse(clusterFile, text); err != nil {
 		return nil, nil, fmt.Errorf("nothing was written, as the file would be invalid:\n%w", err)
 	}
-	var admins []string
-	for _, person := range c.Trust.People {
-		if person.Role == config.AccessAdmin {
-			admins = append(admins, person.Key)
-		}
-	}
-	sealed, err = s.Seal(admins)
+	_, keys := admins(c.Trust)
+	sealed, err = s.Seal(keys)
 	return text, sealed, err
 }
 

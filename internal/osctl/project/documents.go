@@ -36,7 +36,10 @@ func (p *Project) Documents(node string) (Documents, error) {
 	header := document.Header{Version: document.FormatVersion, Cluster: p.Cluster.Name, TrustID: trust.ID, Generation: 1}
 	docs := Documents{Trust: &document.Trust{Header: header, Epoch: 1, People: trust.People, ImageKeys: trust.ImageKeys, MachineCAs: trust.MachineCAs}}
 	header.Node = node
-	docs.Settings = &document.Settings{Header: header, Endpoint: p.Cluster.Endpoint, Network: p.Cluster.Network, Servers: p.servers(), Spec: spec}
+	docs.Settings = &document.Settings{Header: header, Endpoint: p.Cluster.Endpoint, Network: p.Cluster.Network, Upkeep: p.Cluster.Upkeep, Servers: p.servers(), Spec: spec}
+	if spec.Roles.Has(config.RoleEtcd) {
+		docs.Settings.Backup = p.Cluster.Backup
+	}
 	if role != config.AccessAdmin {
 		return docs, nil
 	}
@@ -47,7 +50,7 @@ func (p *Project) Documents(node string) (Documents, error) {
 }
 
 func (p *Project) addSecrets(docs *Documents) error {
-	s, err := p.secrets()
+	s, err := p.Secrets()
 	if err != nil {
 		return err
 	}
@@ -56,7 +59,8 @@ func (p *Project) addSecrets(docs *Documents) error {
 	if err != nil {
 		return err
 	}
-	docs.Trust.KubernetesCA, docs.Trust.FrontProxyCA, docs.Trust.EtcdCA = s.KubernetesCA.Certificate, s.FrontProxyCA.Certificate, s.EtcdCA.Certificate
+	docs.Trust.KubernetesCA, docs.Trust.FrontProxyCA, docs.Trust.EtcdCA = s.KubernetesCA.Bundle(), s.FrontProxyCA.Bundle(), s.EtcdCA.Bundle()
+	docs.Trust.Rotations = s.Rotations
 	docs.Secrets = &document.Secrets{Header: header, APIKey: key, APICertificate: certificate}
 	if roles.Server() {
 		docs.Secrets.EtcdCAKey = s.EtcdCA.Key
@@ -66,10 +70,21 @@ func (p *Project) addSecrets(docs *Documents) error {
 			KubernetesCAKey:    s.KubernetesCA.Key,
 			FrontProxyCAKey:    s.FrontProxyCA.Key,
 			ServiceAccountKeys: s.ServiceAccountKeys,
-			EncryptionKeys:     s.EncryptionKeys,
+			EncryptionKeys:     s.DecryptionKeys(),
 		}
 	}
-	return nil
+	if roles.Has(config.RoleEtcd) {
+		if err := p.addBackupSecrets(docs.Secrets); err != nil {
+			return err
+		}
+	}
+	if docs.Settings.Spec.Encryption == config.EncryptionTPM {
+		if docs.Secrets.DiskKey, err = p.DiskKey(header.Node); err != nil {
+			return err
+		}
+	}
+	docs.Secrets.ProxyPassword, err = proxyPassword(header.Node, docs.Settings.Spec.Proxy, s.ProxyPassword)
+	return err
 }
 
 // RequireAdmin says why this person cannot make trust and secrets documents, if that is so.
@@ -81,7 +96,7 @@ func (p *Project) RequireAdmin() error {
 	if role != config.AccessAdmin {
 		return fmt.Errorf("this needs an admin, and your key is that of %s, a %s; have an admin run the command", name, role)
 	}
-	_, err = p.secrets()
+	_, err = p.Secrets()
 	return err
 }
 

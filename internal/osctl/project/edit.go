@@ -24,9 +24,12 @@ func (p *Project) RemoveNode(name string) error {
 	return p.save(text)
 }
 
-func (p *Project) save(text []byte) error {
+func (p *Project) save(text []byte) error { return Replace(p.File, text) }
+
+// Replace gives one of a cluster's files new content, and keeps its mode.
+func Replace(file string, text []byte) error {
 	// Replacing a link would leave the file that it points to as it was.
-	path, err := filepath.EvalSymlinks(p.File)
+	path, err := filepath.EvalSymlinks(file)
 	if err != nil {
 		return err
 	}

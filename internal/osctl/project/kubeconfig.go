@@ -3,12 +3,14 @@ package project
 import (
 	"fmt"
 	"net"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/provision/localnet"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
@@ -28,7 +30,7 @@ func (p *Project) Kubeconfig() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := p.secrets()
+	s, err := p.Secrets()
 	if err != nil {
 		return nil, err
 	}
@@ -39,11 +41,23 @@ func (p *Project) Kubeconfig() ([]byte, error) {
 	name := p.Cluster.Name
 	user := person + "@" + name
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(s.KubernetesCA.Certificate)}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(s.KubernetesCA.Bundle())}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: []byte(certificate), ClientKeyData: []byte(key)}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		CurrentContext: name,
 	})
+}
+
+// WriteLocalKubeconfig mints the one in a local cluster's folder. For any other cluster it does nothing.
+func (p *Project) WriteLocalKubeconfig() error {
+	if _, local := localnet.KubernetesURL(p.Dir()); !local {
+		return nil
+	}
+	kubeconfig, err := p.Kubeconfig()
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(p.Dir(), KubeconfigFileName), kubeconfig, 0o600)
 }
 
 func (p *Project) kubernetesURL() (string, error) {
@@ -55,6 +69,9 @@ func (p *Project) kubernetesURL() (string, error) {
 			return "https://" + endpoint, nil
 		}
 		return "https://" + net.JoinHostPort(strings.Trim(endpoint, "[]"), kubernetesPort), nil
+	}
+	if vip := p.Cluster.Network.VIP; vip.IsValid() {
+		return "https://" + net.JoinHostPort(vip.String(), kubernetesPort), nil
 	}
 	for _, name := range p.Names() {
 		if node := p.Cluster.Nodes[name]; node.Roles.Has(config.RoleControlPlane) && node.Address != "" {

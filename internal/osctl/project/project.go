@@ -21,6 +21,8 @@ import (
 const (
 	ClusterFileName = "cluster.yaml"
 	SecretsFileName = "secrets.age"
+	// KubeconfigFileName is only in a local cluster's.
+	KubeconfigFileName = "kubeconfig"
 )
 
 // firstAdmin is the name of whoever made the cluster.
@@ -35,8 +37,14 @@ type Project struct {
 	File    string
 	Cluster *config.Cluster
 
-	key     func() (secrets.Key, error)
-	secrets func() (*secrets.Secrets, error)
+	key func() (secrets.Key, error)
+	// unsaved says which of the files are only in memory, as Recover made them.
+	unsaved struct{ cluster, secrets bool }
+
+	mu    sync.Mutex
+	vault vault
+	// stored is secrets.age as it was last read or written, which the vault may be ahead of.
+	stored []byte
 }
 
 // Open reads a cluster file.
@@ -48,9 +56,44 @@ func Open(clusterFile string) (*Project, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Project{File: clusterFile, Cluster: cluster, key: sync.OnceValues(secrets.LoadKey)}
-	p.secrets = sync.OnceValues(p.openSecrets)
-	return p, nil
+	if len(cluster.Nodes) == 0 {
+		return nil, config.Faults{{File: clusterFile, Line: 1, Column: 1, Message: `the cluster has no nodes; add a line such as "nodes: {cp1: {address: 192.0.2.11}}"`}}
+	}
+	return newProject(clusterFile, cluster), nil
+}
+
+func newProject(clusterFile string, cluster *config.Cluster) *Project {
+	p := &Project{File: clusterFile, Cluster: cluster}
+	p.key = sync.OnceValues(func() (secrets.Key, error) {
+		keys, err := secrets.LoadKeys()
+		if err != nil {
+			return secrets.Key{}, err
+		}
+		return chooseKey(keys, p.Cluster.Trust), nil
+	})
+	return p
+}
+
+// chooseKey picks the key that the file lists, and of two in a rotation the one that signs.
+func chooseKey(keys []secrets.Key, trust config.Trust) secrets.Key {
+	for _, standby := range []bool{false, true} {
+		for _, key := range keys {
+			if name := holder(trust, key); name != "" && strings.HasSuffix(name, standbySuffix) == standby {
+				return key
+			}
+		}
+	}
+	return keys[0]
+}
+
+// holder returns the name under which a key is listed, or "".
+func holder(trust config.Trust, key secrets.Key) string {
+	for _, name := range slices.Sorted(maps.Keys(trust.People)) {
+		if sameKey(key.Public())(trust.People[name].Key) {
+			return name
+		}
+	}
+	return ""
 }
 
 // Dir returns the cluster's folder.
@@ -71,37 +114,6 @@ func (p *Project) Node(name string) (config.Node, error) {
 // Key returns the person's own key.
 func (p *Project) Key() (secrets.Key, error) { return p.key() }
 
-// Secrets returns the content of secrets.age. If the file is missing or is not
-// for this person, the error matches ErrNoSecrets.
-func (p *Project) Secrets() (*secrets.Secrets, error) { return p.secrets() }
-
-func (p *Project) openSecrets() (*secrets.Secrets, error) {
-	path := filepath.Join(p.Dir(), SecretsFileName)
-	sealed, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w, and %s is missing; it belongs beside the cluster file, where osctl init wrote it", ErrNoSecrets, path)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the secrets: %w", err)
-	}
-	key, err := p.key()
-	if err != nil {
-		return nil, err
-	}
-	s, err := secrets.Open(sealed, key.Private)
-	switch trust := p.Cluster.Trust; {
-	case errors.Is(err, secrets.ErrNotRecipient):
-		return nil, fmt.Errorf("%w, and your key (%s) does not open %s; use an admin's key", ErrNoSecrets, key.Source, path)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", path, err)
-	case trust.ID != "" && trust.ID != s.TrustID:
-		return nil, fmt.Errorf("%s belongs to another cluster: it has trust.id %s, and %s has %s; put this cluster's own there", path, s.TrustID, p.File, trust.ID)
-	case len(trust.MachineCAs) > 0 && !slices.ContainsFunc(trust.MachineCAs, sameKey(machineCA(s))):
-		return nil, fmt.Errorf("trust.machineCAs in %s lacks the key in %s; add %q", p.File, path, machineCA(s))
-	}
-	return s, nil
-}
-
 // Trust returns the file's trust section. What the file leaves out is filled
 // in as Create would have written it.
 func (p *Project) Trust() (config.Trust, error) {
@@ -109,7 +121,7 @@ func (p *Project) Trust() (config.Trust, error) {
 	if trust.ID != "" && len(trust.MachineCAs) > 0 && len(trust.People) > 0 {
 		return trust, nil
 	}
-	s, err := p.secrets()
+	s, err := p.Secrets()
 	if err != nil {
 		return trust, fmt.Errorf("%s has no whole trust section, so %w", p.File, err)
 	}
@@ -120,7 +132,7 @@ func (p *Project) Trust() (config.Trust, error) {
 func fillTrust(trust config.Trust, s *secrets.Secrets, key secrets.Key) config.Trust {
 	trust.ID = s.TrustID
 	if len(trust.MachineCAs) == 0 {
-		trust.MachineCAs = []string{machineCA(s)}
+		trust.MachineCAs = s.MachineCAs()
 	}
 	if len(trust.People) == 0 {
 		trust.People = map[string]config.Person{firstAdmin: {Role: config.AccessAdmin, Key: key.Public()}}
@@ -138,10 +150,8 @@ func (p *Project) Person() (name string, role config.Access, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	for _, name := range slices.Sorted(maps.Keys(trust.People)) {
-		if person := trust.People[name]; sameKey(key.Public())(person.Key) {
-			return name, person.Role, nil
-		}
+	if name := holder(trust, key); name != "" {
+		return name, trust.People[name].Role, nil
 	}
 	return "", "", fmt.Errorf("your key (%s) is not among trust.people in %s; use a key that is, or have an admin add and apply yours: %s",
 		key.Source, p.File, key.Public())
@@ -149,14 +159,12 @@ func (p *Project) Person() (name string, role config.Access, err error) {
 
 // ClaimCode returns the code that a node has if it booted from this cluster's media.
 func (p *Project) ClaimCode(node string) (identity.ClaimCode, error) {
-	s, err := p.secrets()
+	s, err := p.Secrets()
 	if err != nil {
 		return identity.ClaimCode{}, err
 	}
 	return identity.DeriveClaimCode(s.ClaimSeed, node), nil
 }
-
-func machineCA(s *secrets.Secrets) string { return secrets.Key{Private: s.MachineCAKey}.Public() }
 
 // sameKey looks past the comment that may follow a key.
 func sameKey(want string) func(string) bool {

@@ -60,6 +60,11 @@ func (r *Router) Connect(ctx context.Context, node string) (*client.Client, erro
 func (r *Router) dialFor(ctx context.Context, node string, grace time.Duration) (*client.Client, error) {
 	for start := time.Now(); ; {
 		c, err := r.Dial(ctx, node)
+		if r.claiming && errors.Is(err, client.ErrBlank) {
+			c, err = r.Claim(ctx, node, r.claims)
+		} else if r.claiming && errors.Is(err, client.ErrLocked) {
+			c, err = r.DialLocked(ctx, node)
+		}
 		if !errors.Is(err, client.ErrUnreachable) || time.Since(start) > grace || !Sleep(ctx, Poll) {
 			return c, err
 		}
@@ -78,6 +83,28 @@ func (r *Router) Call(ctx context.Context, node string, call func(*client.Client
 		Close(c)
 		if !Lost(err) || attempt == maxAttempts || !Sleep(ctx, Poll) {
 			return err
+		}
+	}
+}
+
+// Persist is Call for as long as ctx lasts, while the node is silent, blank, or says
+// that it cannot answer yet. It tells waiting what it is waiting for.
+func (r *Router) Persist(ctx context.Context, node string, waiting func(reason string), call func(*client.Client) error) error {
+	for {
+		c, err := r.Dial(ctx, node)
+		if err == nil {
+			err = call(c)
+			Close(c)
+		}
+		absent := errors.Is(err, client.ErrUnreachable) || errors.Is(err, client.ErrBlank)
+		if err == nil || (ctx.Err() == nil && !absent && !Lost(err) && status.Code(err) != codes.Unavailable) {
+			return err
+		}
+		if ctx.Err() == nil && !absent {
+			waiting(client.Message(err))
+		}
+		if !Sleep(ctx, 2*Poll) {
+			return fmt.Errorf("%w (%s)", context.Cause(ctx), client.Message(err))
 		}
 	}
 }

@@ -34,12 +34,17 @@ type Router struct {
 	at      map[string]string
 	person  func(node string) client.Credentials
 	connect func(ctx context.Context, addr string) (net.Conn, error)
+	// claims and claiming are set by UseClaims, before any other use.
+	claims   map[string]identity.ClaimCode
+	claiming bool
 
 	mu     sync.Mutex
 	relays map[string]*client.Client
+	// found is where each node that has two addresses last answered.
+	found map[string]string
 }
 
-// New returns a router. The addresses in at replace those in the cluster file.
+// New returns a router. The addresses in at come before those in the cluster file.
 func New(p *project.Project, at map[string]string) (*Router, error) {
 	key, err := p.Key()
 	if err != nil {
@@ -59,6 +64,7 @@ func New(p *project.Project, at map[string]string) (*Router, error) {
 		project: p,
 		at:      at,
 		relays:  map[string]*client.Client{},
+		found:   map[string]string{},
 		person: func(node string) client.Credentials {
 			return client.AsPerson(key.Private, trust.ID, trust.MachineCAs, node)
 		},
@@ -89,14 +95,9 @@ func Close(c *client.Client) {
 
 // Address returns where a node is dialled, or "" if only a control plane can reach it.
 func (r *Router) Address(node string) string {
-	return cmp.Or(r.at[node], r.project.Cluster.Nodes[node].Address)
-}
-
-// Claim connects to a blank node.
-func (r *Router) Claim(ctx context.Context, node string, code identity.ClaimCode) (*client.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	return client.Dial(ctx, r.Address(node), client.AsClaimant(code), client.WithDialer(r.connect))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.found[node], r.at[node], r.project.Cluster.Nodes[node].Address)
 }
 
 // Dial makes one attempt to connect to a configured node, by every route. The
@@ -111,10 +112,6 @@ func (r *Router) Dial(ctx context.Context, node string) (*client.Client, error) 
 		return r.direct(ctx, node)
 	}
 	return r.either(ctx, node)
-}
-
-func (r *Router) direct(ctx context.Context, node string) (*client.Client, error) {
-	return client.Dial(ctx, r.Address(node), r.person(node), client.WithDialer(r.connect))
 }
 
 // either lets neither route hold up the other. Whatever answers at the node's
@@ -169,7 +166,8 @@ func (r *Router) relayed(ctx context.Context, node string) (*client.Client, erro
 		attempts = append(attempts, func(ctx context.Context) (net.Conn, error) {
 			c, err := r.relay(ctx, via)
 			if err != nil {
-				return nil, err
+				// Passed on, a blank or foreign control plane would be taken for the node itself.
+				return nil, client.ErrUnreachable
 			}
 			return c.DialNode(ctx, node)
 		})

@@ -63,6 +63,8 @@ func WaitingFor(status *machinev1.StatusResponse, err error) string {
 	switch {
 	case errors.Is(err, client.ErrBlank):
 		return "a config, as the node is blank; run: osctl apply-config"
+	case errors.Is(err, client.ErrLocked):
+		return "its recovery key: " + client.Message(err)
 	case Refused(err):
 		return "access: " + client.Message(err)
 	case err != nil:
@@ -79,7 +81,7 @@ func WaitingFor(status *machinev1.StatusResponse, err error) string {
 
 // Step is WaitingFor as a line of progress.
 func Step(status *machinev1.StatusResponse, err error) string {
-	if err != nil && !errors.Is(err, client.ErrBlank) && !Refused(err) {
+	if err != nil && !errors.Is(err, client.ErrBlank) && !errors.Is(err, client.ErrLocked) && !Refused(err) {
 		// The cause changes from one attempt to the next while a node boots.
 		return "waiting for it to answer"
 	}

@@ -25,7 +25,9 @@ const (
 	callTimeout = 45 * time.Second
 	// pausePatience is how long a rollout waits for a cluster that is unwell. It spans a reboot.
 	pausePatience = 5 * time.Minute
-	lookInterval  = 500 * time.Millisecond
+	// recoveryPatience is how long a node that the rollout has disturbed is given to be ready again.
+	recoveryPatience = 3 * time.Minute
+	lookInterval     = 500 * time.Millisecond
 )
 
 // cluster asks whichever server can answer. It is safe for concurrent use.

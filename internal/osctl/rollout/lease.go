@@ -15,7 +15,7 @@ import (
 // Both leave time to try a second server before the lease lapses.
 const (
 	renewInterval = time.Second
-	renewTimeout  = 4 * time.Second
+	renewTimeout  = 6 * time.Second
 )
 
 // errRival means that the right to roll out is someone else's.

@@ -1,9 +1,11 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/osctl/reach"
@@ -46,7 +48,7 @@ func (r *run) move(ctx context.Context, v View, n Node) error {
 		return err
 	}
 	// A node that was unwell before is not held to more than its own trial asks.
-	wasWell := n.Status.GetReady() || !v.joined(n.Name) || n.runs(r.goal.Release) || n.activated(r.goal.Release)
+	wasWell := n.Status.GetReady() || slices.Contains(r.wereReady, n.Name) || !v.joined(n.Name) || n.runs(r.goal.Release) || n.activated(r.goal.Release)
 	if err := r.await(ctx, n.Name, trial, wasWell); err != nil {
 		return err
 	}
@@ -57,8 +59,11 @@ func (r *run) move(ctx context.Context, v View, n Node) error {
 // drain asks again for as long as it may take, since a budget may yield.
 func (r *run) drain(ctx context.Context, node string) error {
 	r.Progress.Step(node, "draining")
-	for end := time.Now().Add(r.DrainTimeout); ; {
-		err := r.cluster.insist(ctx, config.RoleControlPlane, time.Until(end)+drainMargin, func(ctx context.Context, _ string, c rolloutv1.RolloutServiceClient) error {
+	end := time.Now().Add(r.DrainTimeout)
+	draining, cancel := context.WithDeadline(ctx, end.Add(drainMargin))
+	defer cancel()
+	for {
+		err := r.cluster.ask(draining, config.RoleControlPlane, r.DrainTimeout+drainMargin, func(ctx context.Context, _ string, c rolloutv1.RolloutServiceClient) error {
 			_, err := c.Drain(ctx, &rolloutv1.DrainRequest{Node: node})
 			return err
 		})
@@ -69,9 +74,17 @@ func (r *run) drain(ctx context.Context, node string) error {
 			r.Progress.Step(node, "draining, held up: "+client.Message(err))
 		}
 		if !reach.Sleep(ctx, lookInterval) || time.Now().After(end) {
-			return fmt.Errorf("cannot drain it: %w", err)
+			return fmt.Errorf("cannot drain it: %s", r.whyUndrained(ctx, node, err))
 		}
 	}
+}
+
+// whyUndrained asks anew for a budget, which a slow apiserver may have left the drain no time to name.
+func (r *run) whyUndrained(ctx context.Context, node string, last error) string {
+	if ctx.Err() != nil {
+		return client.Message(last)
+	}
+	return cmp.Or(r.cluster.look(ctx, true).kubernetes(node).GetObstacle(), client.Message(last))
 }
 
 // leave returns once the node is on its way down.
@@ -165,7 +178,7 @@ func (r *run) uncordon(ctx context.Context, v View, node string) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("it may still be cordoned (%w); run the command again, or: kubectl uncordon %s", err, node)
+		return fmt.Errorf("it may still be cordoned (%s); run the command again, or: kubectl uncordon %s", client.Message(err), node)
 	}
 	return nil
 }

@@ -55,6 +55,19 @@ func unsettled(v View, g Goal) (names []string) {
 	return names
 }
 
+// recovering names an expected node that is not ready, among those about to
+// leave or, with no wave, among all. A worker lags behind the control plane that
+// it lost. Moved then, it would have a lenient trial, and a drain that heeds no budget.
+func recovering(v View, g Goal, wave, expected []string) (awaited string) {
+	for _, n := range v.Nodes {
+		leaves := slices.Contains(wave, n.Name) && n.pending(g.Release) && !n.activated(g.Release)
+		if (leaves || len(wave) == 0) && n.Err == nil && !n.Status.GetReady() && slices.Contains(expected, n.Name) {
+			return n.Name + ", which waits for " + reach.WaitingFor(n.Status, nil)
+		}
+	}
+	return ""
+}
+
 // order returns the waves that are left, were nothing else to change.
 func order(v View, g Goal) (waves [][]string) {
 	pending := slices.DeleteFunc(slices.Clone(v.Nodes), func(n Node) bool { return !n.pending(g.Release) })

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/internal/osctl/slot"
+	"github.com/keelson-os/keelson/internal/pace"
 	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
@@ -79,7 +80,7 @@ func (r *run) rehearse(ctx context.Context, v View, node string) error {
 
 // awaitServer returns once a server answers. An earlier run may have left the only one rebooting.
 func (r *run) awaitServer(ctx context.Context) error {
-	for start, last := time.Now(), error(nil); ; reach.Sleep(ctx, lookInterval) {
+	for start, last := time.Now(), error(nil); ; reach.Sleep(ctx, pace.Since(lookInterval, start)) {
 		v := r.cluster.look(ctx, false)
 		p := access(v)
 		switch {
@@ -99,7 +100,7 @@ func (r *run) awaitServer(ctx context.Context) error {
 
 // clear returns the first plan that nothing blocks.
 func (r *run) clear(ctx context.Context) (View, error) {
-	for start, patience := time.Now(), time.Duration(0); ; reach.Sleep(ctx, lookInterval) {
+	for start, patience := (time.Time{}), time.Duration(0); ; reach.Sleep(ctx, pace.Since(lookInterval, start)) {
 		v, p := r.plan(ctx)
 		if ctx.Err() != nil {
 			return v, errors.Join(context.Cause(ctx), r.result.err())
@@ -108,6 +109,10 @@ func (r *run) clear(ctx context.Context) (View, error) {
 		patience = max(patience, r.patience(v))
 		if len(p.Blockers) == 0 {
 			return v, nil
+		}
+		// A look that timed out must not use up the patience for a second.
+		if start.IsZero() {
+			start = time.Now()
 		}
 		limit := patience
 		if budgeted(v, p) {
@@ -130,6 +135,9 @@ func (r *run) patience(v View) time.Duration {
 		return pausePatience
 	case slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Err != nil && !n.blank() }):
 		return startGrace
+	case kubernetesObstacle(v) != "":
+		// An apiserver takes minutes to start on a slow machine.
+		return pausePatience
 	case slices.ContainsFunc(v.Nodes, func(n Node) bool { return !n.blank() && !n.Status.GetReady() }):
 		return bootPatience
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/internal/osctl/slot"
+	"github.com/keelson-os/keelson/internal/pace"
 	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
 )
 
@@ -38,6 +39,8 @@ type run struct {
 	lease   lease
 	record  *rolloutv1.Record
 	result  *Result
+	// wereReady are the nodes that were ready when the run began.
+	wereReady []string
 }
 
 // step reports what concerns no single node.
@@ -111,6 +114,7 @@ func (r *run) roll(ctx context.Context) error {
 	for _, warning := range slices.Concat(r.result.OneWay, r.result.Warnings) {
 		r.step("warning: " + warning)
 	}
+	r.wereReady = v.ready()
 	r.record = r.nextRecord(ctx, v.Survey.GetRecord())
 	if len(r.result.Waves) > 0 {
 		if err := r.lease.confirm(ctx, r.record); err != nil {
@@ -124,7 +128,12 @@ func (r *run) roll(ctx context.Context) error {
 		}
 	}
 	r.result.Snapshot = r.record.GetSnapshot()
-	if err := r.waves(ctx); err != nil {
+	expected := r.wereReady
+	if v.interrupted() {
+		// The nodes may be waiting for the server that the last run took down.
+		expected = v.Survey.GetJoined()
+	}
+	if err := r.waves(ctx, expected); err != nil {
 		return err
 	}
 	// The file comes first: once the record is finished, a rollback would go the other way.
@@ -133,25 +142,29 @@ func (r *run) roll(ctx context.Context) error {
 	return errors.Join(fileErr, r.lease.confirm(ctx, r.record))
 }
 
-func (r *run) waves(ctx context.Context) error {
+// waves gives the expected nodes some time to be ready, before their turn and at the end.
+func (r *run) waves(ctx context.Context, expected []string) error {
 	for since := time.Now(); ; {
 		v := r.cluster.look(ctx, false)
 		wave, awaited := Next(v, r.goal)
+		if awaited == "" && time.Since(since) < recoveryPatience {
+			awaited = recovering(v, r.goal, wave, expected)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
+		case awaited != "":
+			if err := r.pause(ctx, since, awaited); err != nil {
+				return err
+			}
 		case len(wave) > 0:
 			if err := r.wave(ctx, v, wave); err != nil {
 				return err
 			}
 			since = time.Now()
-		case awaited == "":
+		default:
 			r.record.Moving = nil
 			return nil
-		default:
-			if err := r.pause(ctx, since, awaited); err != nil {
-				return err
-			}
 		}
 	}
 }
@@ -161,7 +174,7 @@ func (r *run) pause(ctx context.Context, since time.Time, awaited string) error 
 		return fmt.Errorf("gave up after %s of waiting for %s", pausePatience, awaited)
 	}
 	r.step("waiting for " + awaited)
-	if !reach.Sleep(ctx, lookInterval) {
+	if !reach.Sleep(ctx, pace.Since(lookInterval, since)) {
 		return fmt.Errorf("%w while waiting for %s", context.Cause(ctx), awaited)
 	}
 	return nil

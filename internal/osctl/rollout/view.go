@@ -70,6 +70,15 @@ func (v View) kubernetes(name string) *rolloutv1.KubernetesNode {
 
 func (v View) joined(name string) bool { return slices.Contains(v.Survey.GetJoined(), name) }
 
+func (v View) ready() (names []string) {
+	for _, n := range v.Nodes {
+		if n.Status.GetReady() {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
 // drains is false for the only Node, whose pods have nowhere to go.
 func (v View) drains(name string) bool {
 	return v.kubernetes(name) != nil && len(v.Survey.GetNodes()) > 1

@@ -12,7 +12,12 @@ import (
 // IssueAdmin mints a Kubernetes client certificate with full rights, good for a
 // year, and returns it and its key in PEM.
 func (s *Secrets) IssueAdmin(person string, now time.Time) (certificate, key string, err error) {
-	ca, err := tls.X509KeyPair([]byte(s.KubernetesCA.Certificate), []byte(s.KubernetesCA.Key))
+	issuer := s.KubernetesCA
+	// From when every apiserver takes it, the new CA issues what outlasts the rotation.
+	if r := s.Rotation; r.Has(KubernetesCA) && r.Phase == PhaseTrust && r.Done {
+		issuer = *issuer.Other
+	}
+	ca, err := tls.X509KeyPair([]byte(issuer.Certificate), []byte(issuer.Key))
 	if err != nil {
 		return "", "", errors.New("the Kubernetes CA in the secrets is damaged; restore the file from version control")
 	}

@@ -26,9 +26,10 @@ type Key struct {
 }
 
 // Public returns the public half in OpenSSH's one-line form.
-func (k Key) Public() string {
-	return identity.FormatPublicKey(ed25519.PublicKey(k.Private[ed25519.SeedSize:]))
-}
+func (k Key) Public() string { return identity.FormatPublicKey(k.PublicKey()) }
+
+// PublicKey returns the public half.
+func (k Key) PublicKey() ed25519.PublicKey { return ed25519.PublicKey(k.Private[ed25519.SeedSize:]) }
 
 // LoadKey reads the key in $OSCTL_IDENTITY, which holds its text or its path,
 // or else the one under $OSCTL_HOME.

@@ -21,11 +21,37 @@ var errDamaged = errors.New("the file is damaged; restore it from version contro
 // Seal encrypts the secrets to the given public keys, in OpenSSH's one-line
 // form. The result is armored, so that it survives tools made for text.
 func (s *Secrets) Seal(admins []string) ([]byte, error) {
+	plain, err := json.Marshal(s)
+	if err != nil {
+		return nil, err
+	}
+	return encrypt(append(plain, '\n'), admins)
+}
+
+// Reseal encrypts a file that key opens to the given public keys alone. The
+// content stays byte for byte, with any field that a later osctl has added.
+func Reseal(sealed []byte, key ed25519.PrivateKey, admins []string) ([]byte, error) {
+	plain, err := decrypt(sealed, key)
+	if err != nil {
+		return nil, err
+	}
+	return encrypt(plain, admins)
+}
+
+func parseRecipient(key string) (age.Recipient, error) {
+	recipient, err := agessh.ParseRecipient(key)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encrypt to %q: %w", key, err)
+	}
+	return recipient, nil
+}
+
+func encrypt(content []byte, admins []string) ([]byte, error) {
 	recipients := make([]age.Recipient, len(admins))
 	for i, key := range admins {
-		recipient, err := agessh.ParseRecipient(key)
+		recipient, err := parseRecipient(key)
 		if err != nil {
-			return nil, fmt.Errorf("cannot encrypt to %q: %w", key, err)
+			return nil, err
 		}
 		recipients[i] = recipient
 	}
@@ -35,7 +61,8 @@ func (s *Secrets) Seal(admins []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(json.NewEncoder(plain).Encode(s), plain.Close(), armored.Close()); err != nil {
+	_, err = plain.Write(content)
+	if err := errors.Join(err, plain.Close(), armored.Close()); err != nil {
 		return nil, err
 	}
 	return sealed.Bytes(), nil
@@ -66,12 +93,7 @@ func decrypt(sealed []byte, key ed25519.PrivateKey) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var source io.Reader = bytes.NewReader(sealed)
-	// The age tool writes no armor unless asked, and people may re-encrypt the file with it.
-	if bytes.HasPrefix(bytes.TrimSpace(sealed), []byte(armor.Header)) {
-		source = armor.NewReader(source)
-	}
-	reader, err := age.Decrypt(source, identity)
+	reader, err := age.Decrypt(unarmored(sealed), identity)
 	if errors.As(err, new(*age.NoIdentityMatchError)) {
 		return nil, ErrNotRecipient
 	}
@@ -83,4 +105,30 @@ func decrypt(sealed []byte, key ed25519.PrivateKey) ([]byte, error) {
 		return nil, errDamaged
 	}
 	return plain, nil
+}
+
+// Unarmor returns the bytes of a sealed file that are the same whatever its line ends.
+func Unarmor(sealed []byte) ([]byte, error) {
+	binary, err := io.ReadAll(unarmored(sealed))
+	if err != nil {
+		return nil, errDamaged
+	}
+	return binary, nil
+}
+
+// Armor is the reverse of Unarmor.
+func Armor(binary []byte) []byte {
+	var text bytes.Buffer
+	armored := armor.NewWriter(&text)
+	_, _ = armored.Write(binary) // A buffer takes everything.
+	_ = armored.Close()
+	return text.Bytes()
+}
+
+func unarmored(sealed []byte) io.Reader {
+	// The age tool writes no armor unless asked, and people may re-encrypt the file with it.
+	if bytes.HasPrefix(bytes.TrimSpace(sealed), []byte(armor.Header)) {
+		return armor.NewReader(bytes.NewReader(sealed))
+	}
+	return bytes.NewReader(sealed)
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"encoding/pem"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/pkg/machinery/document"
@@ -25,6 +26,8 @@ type Secrets struct {
 	TrustID string `json:"trustID"`
 	// MachineCAKey vouches for the nodes' API certificates.
 	MachineCAKey ed25519.PrivateKey `json:"machineCAKey"`
+	// OtherMachineCAKey is trusted as well, during a rotation.
+	OtherMachineCAKey ed25519.PrivateKey `json:"otherMachineCAKey,omitempty"`
 	// ClaimSeed is what the nodes' default claim codes are derived from.
 	ClaimSeed    []byte `json:"claimSeed"`
 	KubernetesCA CA     `json:"kubernetesCA"`
@@ -33,12 +36,62 @@ type Secrets struct {
 	// ServiceAccountKeys are in PEM, and the first signs.
 	ServiceAccountKeys []string                 `json:"serviceAccountKeys"`
 	EncryptionKeys     []document.EncryptionKey `json:"encryptionKeys"`
+	// RecoveryKey is what the nodes' disk keys are derived from.
+	RecoveryKey []byte `json:"recoveryKey,omitempty"`
+	// ProxyPassword is that of the user in proxy.url.
+	ProxyPassword string `json:"proxyPassword,omitempty"`
+	// S3 opens the bucket in backup.s3.
+	S3 document.S3Credentials `json:"s3,omitzero"`
+	// RestoredKeys only decrypt. They are an old backup's, until its Secrets are encrypted anew.
+	RestoredKeys []document.EncryptionKey `json:"restoredKeys,omitempty"`
+	// Rotations counts the phases so far, and so says which of two copies is the newer.
+	Rotations uint64 `json:"rotations,omitempty"`
+	// Rotation is the one under way.
+	Rotation *Rotation `json:"rotation,omitempty"`
 }
 
 // CA is a certificate authority, in PEM.
 type CA struct {
 	Certificate string `json:"certificate"`
 	Key         string `json:"key"`
+	// Other is trusted as well, during a rotation.
+	Other *CA `json:"other,omitempty"`
+}
+
+// Bundle returns the certificates to trust, that of the key first.
+func (ca CA) Bundle() string {
+	if ca.Other == nil {
+		return ca.Certificate
+	}
+	return ca.Certificate + ca.Other.Certificate
+}
+
+// MachineCAs returns the public keys to trust, that which signs first.
+func (s *Secrets) MachineCAs() []string {
+	keys := []string{Key{Private: s.MachineCAKey}.Public()}
+	if s.OtherMachineCAKey != nil {
+		keys = append(keys, Key{Private: s.OtherMachineCAKey}.Public())
+	}
+	return keys
+}
+
+// DecryptionKeys returns all keys that a Secret in etcd may need, that which encrypts first.
+func (s *Secrets) DecryptionKeys() []document.EncryptionKey {
+	return slices.Concat(s.EncryptionKeys, s.RestoredKeys)
+}
+
+// WithKeysOf returns secrets that also decrypt what a backup's did, or s if it does already.
+func (s *Secrets) WithKeysOf(backup *Secrets) *Secrets {
+	next := *s
+	for _, key := range backup.DecryptionKeys() {
+		if !slices.ContainsFunc(next.DecryptionKeys(), func(k document.EncryptionKey) bool { return k.Name == key.Name }) {
+			next.RestoredKeys = append(slices.Clip(next.RestoredKeys), key)
+		}
+	}
+	if len(next.RestoredKeys) == len(s.RestoredKeys) {
+		return s
+	}
+	return &next
 }
 
 // Generate makes the secrets of a new cluster.
@@ -54,6 +107,7 @@ func Generate() (*Secrets, error) {
 		Version:            FormatVersion,
 		TrustID:            hex.EncodeToString(random(16)),
 		MachineCAKey:       ed25519.NewKeyFromSeed(random(ed25519.SeedSize)),
+		RecoveryKey:        random(32),
 		ClaimSeed:          random(32),
 		KubernetesCA:       kubernetes,
 		FrontProxyCA:       frontProxy,
@@ -68,6 +122,12 @@ func (s *Secrets) complete() bool {
 		if ca.Certificate == "" || ca.Key == "" {
 			return false
 		}
+	}
+	if s.Rotation != nil && !s.holdsBoth() {
+		return false
+	}
+	if s.OtherMachineCAKey != nil && len(s.OtherMachineCAKey) != ed25519.PrivateKeySize {
+		return false
 	}
 	return s.TrustID != "" && len(s.MachineCAKey) == ed25519.PrivateKeySize &&
 		len(s.ClaimSeed) > 0 && len(s.ServiceAccountKeys) > 0 && len(s.EncryptionKeys) > 0

@@ -28,6 +28,7 @@ type spec struct {
 	Disk       string     `json:"disk"`
 	Seeds      string     `json:"seeds"`
 	Nameserver netip.Addr `json:"nameserver"`
+	OwnsCard   bool       `json:"ownsCard"`
 	Cgroups    cgroups    `json:"cgroups"`
 }
 

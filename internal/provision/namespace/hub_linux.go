@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -22,19 +23,25 @@ type hub struct {
 	family provision.Family
 	bridge netlink.Link
 	stop   context.CancelFunc
+
+	dhcp     bool
+	machines atomic.Pointer[[]provision.Machine]
 }
 
-func newHub(family provision.Family, isolated bool) (*hub, error) {
+func newHub(state *provision.State) (*hub, error) {
 	ns, err := newNetns(true)
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	h := &hub{ns: ns, family: family, stop: stop}
+	h := &hub{ns: ns, family: state.Family, dhcp: state.DHCP, stop: stop}
 	if err = h.addBridge(); err == nil {
-		err = ns.do(func() error { return h.serveDNS(ctx, isolated) })
+		err = ns.do(func() error { return h.serveDNS(ctx, state.Isolated) })
 	}
-	if err == nil && !isolated {
+	if err == nil && h.dhcp {
+		err = ns.do(func() error { return h.serveDHCP(ctx) })
+	}
+	if err == nil && !state.Isolated {
 		err = h.addUplink(ctx, new(net.Dialer).DialContext)
 	}
 	if err != nil {
@@ -81,6 +88,7 @@ func (h *hub) close() error {
 }
 
 func (h *hub) rewire(machines []provision.Machine) error {
+	h.machines.Store(new(slices.Clone(machines)))
 	for _, m := range machines {
 		for _, extra := range m.ExtraAddresses {
 			// So the host, and nodes with no address in that subnet, reach it too.
@@ -142,6 +150,9 @@ func (c *cable) attach(ns *netns, m provision.Machine) (err error) {
 	}
 	if err := c.hub.ns.links.LinkSetMaster(c.port, c.hub.bridge); err != nil {
 		return err
+	}
+	if c.hub.leasing(m) {
+		return nil
 	}
 	_, err = ns.up("eth0", slices.Concat(m.Prefixes(), m.ExtraAddresses), c.hub.family.Gateways()...)
 	return err

@@ -186,6 +186,9 @@ func (s spec) copySeeds() error {
 	if err := os.CopyFS(target, os.DirFS(s.Seeds)); err != nil {
 		return err
 	}
+	if s.OwnsCard {
+		return os.WriteFile(filepath.Join(target, layout.SeedCard), []byte("eth0"), 0o600)
+	}
 	return os.WriteFile(filepath.Join(target, layout.SeedNameserver), []byte(s.Nameserver.String()), 0o600)
 }
 

@@ -47,7 +47,7 @@ func New(dir provision.Dir, state *provision.State) (provision.Provider, error) 
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("make cgroups: %w", err), Clean(dir))
 	}
-	hub, err := newHub(state.Family, state.Isolated)
+	hub, err := newHub(state)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("make the cluster's network: %w", err), Clean(dir))
 	}
@@ -79,6 +79,7 @@ func (p *provider) Start(m provision.Machine, console *os.File) (provision.Insta
 			Disk:       p.dir.Disk(provision.Namespace, m.Name),
 			Seeds:      p.dir.Seeds(m.Name),
 			Nameserver: p.family.Gateways()[0].Addr(),
+			OwnsCard:   p.hub.leasing(m),
 			Cgroups:    n.cgroups,
 		})
 	}

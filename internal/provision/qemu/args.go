@@ -1,9 +1,9 @@
 package qemu
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,18 +30,19 @@ func (p *provider) args(m provision.Machine) ([]string, error) {
 		"-machine", "q35,smm=off,sata=off", "-accel", p.accel, "-cpu", cpu, "-smp", count, "-m", strconv.Itoa(p.memoryMiB),
 		"-drive", "if=pflash,format=raw,readonly=on,file=" + strings.ReplaceAll(p.firmware.code, ",", ",,"),
 		"-drive", "if=pflash,format=raw,file=" + varsName,
-		"-drive", "if=none,id=disk,format=qcow2,discard=unmap,file=" + filepath.Base(p.dir.Disk(provision.QEMU, m.Name)),
-		"-device", fmt.Sprintf("virtio-blk-pci,drive=disk,bootindex=0,serial=keelson-%d", m.ID),
-		"-netdev", "socket,id=net,fd=3",
-		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + m.MAC().String(),
 		"-device", "virtio-rng-pci",
 		// When init stops feeding it, the machine is reset, inside the same QEMU.
 		"-device", "i6300esb", "-action", "watchdog=reset",
 		"-chardev", "file,id=console,append=on,path=" + filepath.Base(p.dir.Console(m.Name)), "-serial", "chardev:console",
 		"-chardev", "socket,id=qmp,fd=4,server=on,wait=off", "-mon", "chardev=qmp,mode=control",
 	}
+	args = slices.Concat(args, p.deviceArgs(m), p.securityArgs(), rtcArgs(m), p.extraNICArgs(m))
 	seeds, err := os.ReadDir(p.dir.Seeds(m.Name))
 	for _, seed := range seeds {
+		// A medium has the claim code in its stamp.
+		if seed.Name() == layout.SeedClaimCode && p.hardware.Boot != "" {
+			continue
+		}
 		// As files, since anyone on the host can read a command line.
 		file := filepath.Join(filepath.Base(p.dir.Seeds(m.Name)), seed.Name())
 		args = append(args, "-fw_cfg", "name="+layout.SeedFirmwarePrefix+seed.Name()+",file="+file)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestEmulatedMachine(t *testing.T) {
-	p := &provider{dir: provision.Dir(t.TempDir()), accel: TCG, memoryMiB: 2048, firmware: firmware{code: "/a,b.fd"}}
+	p := &provider{dir: provision.Dir(t.TempDir()), accel: TCG, memoryMiB: 2048, nics: 2, firmware: firmware{code: "/a,b.fd"}}
 	if err := p.dir.Blank(provision.QEMU, "cp1", provision.Seed{ClaimCode: "SECRET"}); err != nil {
 		t.Fatal(err)
 	}
@@ -19,7 +19,7 @@ func TestEmulatedMachine(t *testing.T) {
 		t.Fatal(err)
 	}
 	line := strings.Join(args, " ")
-	for _, want := range []string{"-accel tcg ", "-smp 1 ", "-nodefaults", "/a,,b.fd", "name=opt/keelson/claim-code,file=seed/claim-code"} {
+	for _, want := range []string{"-accel tcg ", "-smp 1 ", "-nodefaults", "id=net2,fd=5 ", "mac=02:6b:00:00:01:01,addr=0x10", "/a,,b.fd", "name=opt/keelson/claim-code,file=seed/claim-code"} {
 		if !strings.Contains(line, want) {
 			t.Errorf("no %q in: %s", want, line)
 		}

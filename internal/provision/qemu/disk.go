@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/keelson-os/keelson/internal/provision"
 )
@@ -16,11 +17,18 @@ import (
 const (
 	baseName = "base.img"
 	varsName = "uefi-vars.fd"
+	// emptySize is that of the disk image.
+	emptySize = "10G"
 )
 
-// Import copies the image into the cluster. A rebuild of the original would
-// otherwise change the blocks under running machines.
+// Import copies the disk image into the cluster.
 func Import(dir provision.Dir, image string) error { return copyFile(image, dir.Machines(baseName)) }
+
+// CheckDisk reports why the file is no disk image.
+func CheckDisk(image string) error {
+	_, err := imageFormat(image)
+	return err
+}
 
 func imageFormat(path string) (string, error) {
 	f, err := os.Open(path)
@@ -51,20 +59,32 @@ func (p *provider) ensureDisk(name string) error {
 	if exists(disk) {
 		return nil
 	}
+	if err := copyFile(p.firmware.vars, p.dir.Machines(name, varsName)); err != nil {
+		return err
+	}
+	for n := 2; n < 2+p.hardware.ExtraDisks; n++ {
+		if err := makeDisk(p.dir.Machines(name, extraDiskName(n)), "-o", "size="+emptySize); err != nil {
+			return err
+		}
+	}
+	if p.hardware.Boot != "" {
+		return makeDisk(disk, "-o", "size="+emptySize)
+	}
 	format, err := imageFormat(p.dir.Machines(baseName))
 	if err != nil {
 		return err
 	}
-	if err := copyFile(p.firmware.vars, p.dir.Machines(name, varsName)); err != nil {
-		return err
-	}
 	// The base is named relative to the disk, so that the folder can move.
-	partial := disk + ".new"
-	out, err := exec.Command(imageTool, "create", "-q", "-f", "qcow2", "-F", format, "-b", filepath.Join("..", baseName), partial).CombinedOutput()
+	return makeDisk(disk, "-F", format, "-b", filepath.Join("..", baseName))
+}
+
+func makeDisk(path string, options ...string) error {
+	partial := path + ".new"
+	out, err := exec.Command(imageTool, slices.Concat([]string{"create", "-q", "-f", "qcow2"}, options, []string{partial})...).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("make its disk: %w: %s", err, bytes.TrimSpace(out))
 	}
-	return os.Rename(partial, disk)
+	return os.Rename(partial, path)
 }
 
 func copyFile(from, to string) error {

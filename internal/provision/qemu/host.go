@@ -6,6 +6,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+
+	"github.com/keelson-os/keelson/internal/media"
+	"github.com/keelson-os/keelson/internal/provision"
+	"github.com/keelson-os/keelson/internal/provision/usernet"
 )
 
 const (
@@ -17,19 +22,43 @@ const (
 // firmware is a build of OVMF, and the blank variable store that fits it.
 type firmware struct{ code, vars string }
 
-// Check reports why this host cannot boot the image.
-func Check(image string) error {
-	if _, err := findFirmware(); err != nil {
+// secureBootNames turn the name of a build into that of the same with Secure Boot.
+var secureBootNames = strings.NewReplacer("CODE_4M.", "CODE_4M.secboot.", "CODE.", "CODE.secboot.", "x86_64-code", "x86_64-secure-code")
+
+// Check reports why this host cannot run such machines.
+func Check(h provision.Hardware) error {
+	if _, err := findFirmware(h); err != nil {
 		return err
 	}
 	if _, err := exec.LookPath(imageTool); err != nil {
 		return fmt.Errorf("%s is not installed; %s", imageTool, install)
 	}
-	_, err := imageFormat(image)
+	if _, err := exec.LookPath(tpmProgram); err != nil && h.TPM {
+		return fmt.Errorf("%s is not installed; on Debian, run: apt install %[1]s", tpmProgram)
+	}
+	_, err := netboot("", h)
 	return err
 }
 
-func findFirmware() (firmware, error) {
+// netboot returns nil for machines that do not boot from the network.
+func netboot(dir provision.Dir, h provision.Hardware) (*usernet.Netboot, error) {
+	if !h.FromNetwork() {
+		return nil, nil
+	}
+	n := &usernet.Netboot{Dir: dir.Media(), Script: media.PXEScript, Image: media.PXEImage}
+	if h.Boot != provision.BootPXE {
+		return n, nil
+	}
+	for _, path := range []string{"/usr/lib/ipxe/snponly.efi", "/usr/share/ipxe/ipxe-snponly-x86_64.efi", "/usr/share/ipxe/x86_64/ipxe.efi"} {
+		var err error
+		if n.IPXE, err = os.ReadFile(path); err == nil {
+			return n, nil
+		}
+	}
+	return nil, errors.New("iPXE is not installed; on Debian, run: apt install ipxe. --boot http does without it")
+}
+
+func findFirmware(h provision.Hardware) (firmware, error) {
 	program, err := exec.LookPath(emulator)
 	if err != nil {
 		return firmware{}, fmt.Errorf("%s is not installed; %s", emulator, install)
@@ -41,6 +70,9 @@ func findFirmware() (firmware, error) {
 		{"/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd"},
 		{filepath.Join(bundled, "edk2-x86_64-code.fd"), filepath.Join(bundled, "edk2-i386-vars.fd")},
 	} {
+		if h.SecureBoot {
+			f.code = secureBootNames.Replace(f.code)
+		}
 		if exists(f.code) && exists(f.vars) {
 			return f, nil
 		}

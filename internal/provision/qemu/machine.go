@@ -24,6 +24,7 @@ type machine struct {
 	port    *usernet.Port
 	qmp     string
 	log     string
+	stopTPM func()
 }
 
 // Start leaves the console file to QEMU, which opens it by name.
@@ -37,9 +38,26 @@ func (p *provider) Start(m provision.Machine, _ *os.File) (provision.Instance, e
 	}
 	cmd := exec.Command(emulator, args...)
 	cmd.Dir = p.dir.Machines(m.Name)
+	if p.accel == TCG {
+		// A fifth of the time goes on looking up translated code, all over QEMU's heap.
+		cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1")
+	}
 	vm := &machine{qmp: p.dir.Machines(m.Name, qmpSocket), log: p.dir.Machines(m.Name, logName)}
+	extra, err := p.newExtraCables()
+	if err != nil {
+		return nil, err
+	}
+	defer extra.handOver()
+	for _, cable := range extra.ours {
+		go p.network.Attach(m.ID).Carry(cable)
+	}
+	cmd.ExtraFiles = extra.theirs
+	if vm.stopTPM, err = p.startTPM(m.Name); err != nil {
+		return nil, err
+	}
 	cable, err := vm.start(cmd)
 	if err != nil {
+		vm.stopTPM()
 		return nil, err
 	}
 	vm.port = p.network.Attach(m.ID)
@@ -69,7 +87,7 @@ func (vm *machine) start(cmd *exec.Cmd) (net.Conn, error) {
 	}
 	defer func() { _ = theirs.Close() }()
 
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{theirs, monitor}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, append([]*os.File{theirs, monitor}, cmd.ExtraFiles...)
 	if vm.exited, err = provision.StartChild(cmd); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
@@ -109,6 +127,7 @@ func socketPair() (net.Conn, *os.File, error) {
 func (vm *machine) Wait() error {
 	err := <-vm.exited
 	vm.port.Detach()
+	vm.stopTPM()
 	if err != nil {
 		// The log only adds detail.
 		said, _ := os.ReadFile(vm.log)

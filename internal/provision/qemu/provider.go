@@ -19,6 +19,8 @@ type provider struct {
 	firmware  firmware
 	accel     string
 	memoryMiB int
+	nics      int
+	hardware  provision.Hardware
 
 	network usernet.Switch
 	gateway *usernet.Gateway
@@ -27,7 +29,7 @@ type provider struct {
 
 // New makes the cluster's network.
 func New(dir provision.Dir, state *provision.State) (provision.Provider, error) {
-	found, err := findFirmware()
+	found, err := findFirmware(state.Hardware)
 	if err != nil {
 		return nil, err
 	}
@@ -43,12 +45,16 @@ func New(dir provision.Dir, state *provision.State) (provision.Provider, error) 
 	if !state.Isolated {
 		config.Outside = new(net.Dialer).DialContext
 	}
+	if config.Netboot, err = netboot(dir, state.Hardware); err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &provider{dir: dir, firmware: found, accel: state.Accel, memoryMiB: state.MemoryMiB, stop: stop}
+	p := &provider{dir: dir, firmware: found, accel: state.Accel, memoryMiB: state.MemoryMiB, nics: state.NICs, hardware: state.Hardware, stop: stop}
 	if p.gateway, err = usernet.NewGateway(ctx, p.network.Attach(gateway.ID), config); err != nil {
 		stop()
 		return nil, err
 	}
+	p.SetNTP(!state.NoNTP)
 	return p, nil
 }
 

@@ -16,7 +16,10 @@ const (
 )
 
 // qmp runs a command that takes no arguments, on a connection of its own.
-func qmp(socket, command string) error {
+func qmp(socket, command string) error { return qmpWith(socket, command, "{}") }
+
+// qmpWith takes the command's arguments as a JSON object.
+func qmpWith(socket, command, arguments string) error {
 	conn, err := localnet.DialSocket(context.Background(), socket)
 	if err != nil {
 		return err
@@ -26,12 +29,12 @@ func qmp(socket, command string) error {
 		return err
 	}
 	messages := json.NewDecoder(conn)
-	for _, name := range []string{"qmp_capabilities", command} {
-		if _, err := fmt.Fprintf(conn, "{\"execute\":%q}\n", name); err != nil {
+	for _, step := range []struct{ name, arguments string }{{"qmp_capabilities", "{}"}, {command, arguments}} {
+		if _, err := fmt.Fprintf(conn, "{\"execute\":%q,\"arguments\":%s}\n", step.name, step.arguments); err != nil {
 			return err
 		}
 		if err := awaitReturn(messages); err != nil {
-			return fmt.Errorf("QEMU's %s: %w", name, err)
+			return fmt.Errorf("QEMU's %s: %w", step.name, err)
 		}
 	}
 	return nil

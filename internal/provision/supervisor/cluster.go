@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -54,6 +55,8 @@ func (c *cluster) do(r Request) error {
 	switch r.Op {
 	case OpAdd:
 		return c.add(provision.Machine{Name: r.Name, NAT: r.NAT, Unlisted: r.Unlisted})
+	case OpNTPOn, OpNTPOff:
+		return c.setNTP(r.Op == OpNTPOn)
 	case OpPartition:
 		return c.edit(func(s *provision.State) error { return s.Partition(r.Names) })
 	case OpHeal:
@@ -78,6 +81,8 @@ func (c *cluster) doToMachine(r Request) error {
 		return nil
 	case OpWipe:
 		return c.wipe(r.Name, r.Seed)
+	case OpLinkUp, OpLinkDown:
+		return c.setLink(r)
 	case OpButton:
 		if b := c.boots[r.Name]; b != nil {
 			return b.PressButton()
@@ -119,6 +124,9 @@ func (c *cluster) add(m provision.Machine) error {
 }
 
 func (c *cluster) powerOn(r Request) error {
+	if err := cmp.Or(c.setRTC(r), c.setMedium(r)); err != nil {
+		return err
+	}
 	on := c.boots[r.Name] != nil
 	if r.Address.IsValid() || len(r.ExtraAddresses) > 0 {
 		if on {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/provision"
 	"github.com/keelson-os/keelson/internal/provision/localnet"
@@ -31,12 +32,16 @@ const (
 	OpAdd Op = "add"
 	// OpWipe cuts the power of Name, blanks its disk, and boots it with Seed.
 	OpWipe Op = "wipe"
-	// OpOn powers Name on, with Address and ExtraAddresses if they are set.
+	// OpOn powers Name on, with Address, ExtraAddresses, RTC and Medium if they are set.
 	OpOn Op = "on"
 	// OpCut takes the power from Name.
 	OpCut Op = "cut"
 	// OpButton presses the power button of Name.
 	OpButton Op = "button"
+	// OpNTPOn has the gateway answer NTP.
+	OpNTPOn Op = "ntp-on"
+	// OpNTPOff has it keep silent.
+	OpNTPOff Op = "ntp-off"
 	// OpPartition cuts Names off from the other machines.
 	OpPartition Op = "partition"
 	// OpHeal ends every partition.
@@ -49,8 +54,11 @@ type Request struct {
 	Op             Op             `json:"op"`
 	Name           string         `json:"name,omitempty"`
 	Names          []string       `json:"names,omitempty"`
+	NIC            int            `json:"nic,omitempty"`
 	NAT            bool           `json:"nat,omitempty"`
 	Unlisted       bool           `json:"unlisted,omitempty"`
+	RTC            *time.Time     `json:"rtc,omitempty"`
+	Medium         string         `json:"medium,omitempty"`
 	Seed           provision.Seed `json:"seed,omitzero"`
 	Address        netip.Addr     `json:"address,omitzero"`
 	ExtraAddresses []netip.Prefix `json:"extraAddresses,omitempty"`

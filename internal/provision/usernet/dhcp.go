@@ -19,7 +19,7 @@ func isDHCP(packet header.IPv4) bool {
 		len(packet.Payload()) >= header.UDPMinimumSize && header.UDP(packet.Payload()).DestinationPort() == dhcpv4.ServerPort
 }
 
-func (g *Gateway) answerDHCP(packet header.IPv4) {
+func (g *Gateway) answerDHCP(packet header.IPv4, vlan uint16) {
 	request, err := dhcpv4.FromBytes(header.UDP(packet.Payload()).Payload())
 	if err != nil {
 		return
@@ -28,21 +28,26 @@ func (g *Gateway) answerDHCP(packet header.IPv4) {
 	if !ok {
 		return
 	}
-	reply := dhcpReply(request, g.config.Address, lease.Address)
+	reply, to := AnswerDHCP(request, g.config.Address, lease.Address, g.config.Netboot.options(request, g.config.Address.Addr().AsSlice())...)
 	if reply == nil {
 		return
 	}
-	// Only a client that renews can take a packet for its own address.
-	to := broadcast
-	if request.ClientIPAddr.Equal(lease.Address.AsSlice()) {
-		to = lease.Address
-	}
-	answer := udpPacket(netip.AddrPortFrom(g.config.Address.Addr(), dhcpv4.ServerPort), netip.AddrPortFrom(to, dhcpv4.ClientPort), reply.ToBytes())
-	g.port.Send(ethernet(g.config.MAC, lease.MAC, header.IPv4ProtocolNumber, answer))
+	answer := udpPacket(netip.AddrPortFrom(g.config.Address.Addr(), dhcpv4.ServerPort), to, reply.ToBytes())
+	g.learn(lease.Address, neighbour{lease.MAC, vlan})
+	g.send(neighbour{lease.MAC, vlan}, header.IPv4ProtocolNumber, answer)
 }
 
-// dhcpReply answers a machine whose address is fixed, or returns nil.
-func dhcpReply(request *dhcpv4.DHCPv4, gateway netip.Prefix, address netip.Addr) *dhcpv4.DHCPv4 {
+// AnswerDHCP returns the reply, if any, to a machine whose address is fixed, and where to send it.
+func AnswerDHCP(request *dhcpv4.DHCPv4, gateway netip.Prefix, address netip.Addr, more ...dhcpv4.Modifier) (*dhcpv4.DHCPv4, netip.AddrPort) {
+	// Only a client that renews can take a packet for its own address.
+	to := broadcast
+	if request.ClientIPAddr.Equal(address.AsSlice()) {
+		to = address
+	}
+	return dhcpReply(request, gateway, address, more...), netip.AddrPortFrom(to, dhcpv4.ClientPort)
+}
+
+func dhcpReply(request *dhcpv4.DHCPv4, gateway netip.Prefix, address netip.Addr, more ...dhcpv4.Modifier) *dhcpv4.DHCPv4 {
 	server, yours := net.IP(gateway.Addr().AsSlice()), net.IP(address.AsSlice())
 	kind := replyType(request, server, yours)
 	if kind == dhcpv4.MessageTypeNone {
@@ -55,7 +60,9 @@ func dhcpReply(request *dhcpv4.DHCPv4, gateway netip.Prefix, address netip.Addr)
 			dhcpv4.WithNetmask(net.CIDRMask(gateway.Bits(), gateway.Addr().BitLen())),
 			dhcpv4.WithRouter(server),
 			dhcpv4.WithDNS(server),
+			dhcpv4.WithOption(dhcpv4.OptNTPServers(server)),
 			dhcpv4.WithOption(dhcpv4.OptIPAddressLeaseTime(leaseTime)))
+		options = append(options, more...)
 	}
 	reply, err := dhcpv4.NewReplyFromRequest(request, options...)
 	if err != nil {

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -25,6 +27,8 @@ type GatewayConfig struct {
 	Resolver resolver.Resolver
 	// Outside is the way out. Without it, the gateway is isolated.
 	Outside DialFunc
+	// Netboot is nil unless machines boot from the network.
+	Netboot *Netboot
 }
 
 // Lease is the one address that a machine gets.
@@ -33,28 +37,31 @@ type Lease struct {
 	Address netip.Addr
 }
 
-// Gateway is the router of a switch. It does Ethernet itself, as it knows every
-// machine's address without asking, and leaves IP and above to gVisor.
+// Gateway is the router of a switch. It does Ethernet, VLANs and ARP itself,
+// and leaves IP and above to gVisor.
 type Gateway struct {
 	config GatewayConfig
 	port   *Port
 	stack  *ipStack
 	uplink *Uplink // nil if isolated
+	noNTP  atomic.Bool
 
-	mu     sync.Mutex
-	leases []Lease
+	mu         sync.Mutex
+	leases     []Lease
+	neighbours map[netip.Addr]neighbour
+	vlans      map[uint16]bool
 }
 
 // NewGateway serves on port until ctx ends.
 func NewGateway(ctx context.Context, port *Port, config GatewayConfig) (g *Gateway, err error) {
 	context.AfterFunc(ctx, port.Detach)
-	g = &Gateway{config: config, port: port}
+	g = &Gateway{config: config, port: port, neighbours: map[netip.Addr]neighbour{}, vlans: map[uint16]bool{0: true}}
 	if g.stack, err = newStack(ctx, g.deliver); err != nil {
 		return nil, err
 	}
 	// A router with no route says so, and the sender need not wait for a time-out.
 	routing := stackErrors(g.stack.SetForwardingDefaultAndAllNICs(ipv4.ProtocolNumber, true))
-	if err := errors.Join(routing, g.stack.setAddress(config.Address), g.serveDNS(ctx)); err != nil {
+	if err := errors.Join(routing, g.stack.setAddress(config.Address), g.serveDNS(ctx), g.serveNTP(ctx), g.serveNetboot(ctx)); err != nil {
 		return nil, err
 	}
 	if config.Outside != nil {
@@ -88,6 +95,11 @@ func (g *Gateway) serveDNS(ctx context.Context) error {
 func (g *Gateway) SetLeases(leases []Lease) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	for _, lease := range leases {
+		if !slices.ContainsFunc(g.leases, func(old Lease) bool { return old.Address == lease.Address && bytes.Equal(old.MAC, lease.MAC) }) {
+			delete(g.neighbours, lease.Address)
+		}
+	}
 	g.leases = leases
 }
 
@@ -104,8 +116,11 @@ func (g *Gateway) findLease(match func(Lease) bool) (Lease, bool) {
 
 // Dial connects to a machine.
 func (g *Gateway) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
-	if _, ok := g.findLease(func(l Lease) bool { return l.Address == addr.Addr() }); !ok {
+	if !g.config.Address.Contains(addr.Addr()) {
 		return nil, syscall.EHOSTUNREACH
+	}
+	if _, known := g.find(addr.Addr()); !known {
+		g.seek(addr.Addr())
 	}
 	conn, err := gonet.DialContextTCP(ctx, g.stack.Stack, fullAddress(addr), ipv4.ProtocolNumber)
 	// gonet keeps only the words of an error.
@@ -119,25 +134,27 @@ func (g *Gateway) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, erro
 }
 
 func (g *Gateway) receive(frame header.Ethernet) {
+	protocol, payload, vlan := untag(frame)
+	g.noteVLAN(vlan)
 	to := frame.DestinationAddress()
 	if to != tcpip.LinkAddress(g.config.MAC) && to != header.EthernetBroadcastAddress {
 		return
 	}
-	switch payload := frame[header.EthernetMinimumSize:]; frame.Type() {
+	switch protocol {
 	case header.ARPProtocolNumber:
-		g.answerARP(header.ARP(payload))
+		g.receiveARP(header.ARP(payload), vlan)
 	case header.IPv4ProtocolNumber:
-		g.route(header.IPv4(payload))
+		g.route(header.IPv4(payload), vlan)
 	}
 }
 
-func (g *Gateway) route(packet header.IPv4) {
+func (g *Gateway) route(packet header.IPv4, vlan uint16) {
 	if !packet.IsValid(len(packet)) {
 		return
 	}
 	switch to := fromStack(packet.DestinationAddress()); {
 	case isDHCP(packet):
-		g.answerDHCP(packet)
+		g.answerDHCP(packet, vlan)
 	case to == g.config.Address.Addr():
 		g.stack.input(packet)
 	case g.config.Address.Contains(to):
@@ -149,29 +166,14 @@ func (g *Gateway) route(packet header.IPv4) {
 	}
 }
 
-func (g *Gateway) answerARP(request header.ARP) {
-	own := g.config.Address.Addr().AsSlice()
-	if !request.IsValid() || request.Op() != header.ARPRequest || !bytes.Equal(request.ProtocolAddressTarget(), own) {
-		return
-	}
-	reply := header.ARP(make([]byte, header.ARPSize))
-	reply.SetIPv4OverEthernet()
-	reply.SetOp(header.ARPReply)
-	copy(reply.HardwareAddressSender(), g.config.MAC)
-	copy(reply.ProtocolAddressSender(), own)
-	copy(reply.HardwareAddressTarget(), request.HardwareAddressSender())
-	copy(reply.ProtocolAddressTarget(), request.ProtocolAddressSender())
-	g.port.Send(ethernet(g.config.MAC, request.HardwareAddressSender(), header.ARPProtocolNumber, reply))
-}
-
 // deliver sends a packet of the stack or the uplink to the machine that it is for.
 func (g *Gateway) deliver(packet []byte) {
 	if header.IPVersion(packet) != header.IPv4Version {
 		return
 	}
 	to := fromStack(header.IPv4(packet).DestinationAddress())
-	if lease, ok := g.findLease(func(l Lease) bool { return l.Address == to }); ok {
-		g.port.Send(ethernet(g.config.MAC, lease.MAC, header.IPv4ProtocolNumber, packet))
+	if who, ok := g.find(to); ok {
+		g.send(who, header.IPv4ProtocolNumber, packet)
 	}
 }
 

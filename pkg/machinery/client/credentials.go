@@ -35,11 +35,29 @@ func AsClaimant(code identity.ClaimCode) Credentials {
 			return nil
 		case peer.Kind == identity.KindBlank:
 			return mismatch(ErrWrongClaimCode, peer, "the claim code is wrong for this node; compare it with the one on the node's console")
+		case peer.Kind == identity.KindLocked:
+			return errLocked(peer)
 		case peer.Kind == identity.KindNode:
 			return mismatch(ErrClaimed, peer, "the node is not blank: it is already configured as %.63q; use its cluster's file, or reset it first", peer.Node)
 		}
 		return errNotKeelson
 	}}
+}
+
+// AsUnlocker is someone who knows a node's disk key, and expects that node to be locked.
+func AsUnlocker(diskKey string) Credentials {
+	code := identity.LockCode(diskKey)
+	certificate, err := identity.ClaimantCertificate(code)
+	return Credentials{certificate: certificate, err: err, verify: func(cert *x509.Certificate) error {
+		if identity.IsLocked(code, cert) {
+			return nil
+		}
+		return mismatch(ErrOtherNode, identity.Describe(cert), "the machine there is not locked with this node's key; check the address, and which cluster file is in use")
+	}}
+}
+
+func errLocked(peer identity.Subject) error {
+	return mismatch(ErrLocked, peer, "its disk is locked; see why with osctl get waits, and open it with: osctl unlock")
 }
 
 // AsNode is a configured node that expects the named node of its cluster, or
@@ -63,6 +81,8 @@ func expectNode(cert *x509.Certificate, trustID string, machineCAs []string, nod
 	switch {
 	case peer.Kind == identity.KindBlank:
 		return mismatch(ErrBlank, peer, "the node is blank; configure it with: osctl apply-config --claim NODE=CODE, using the code on its console")
+	case peer.Kind == identity.KindLocked:
+		return errLocked(peer)
 	case errors.Is(err, identity.ErrOtherCluster):
 		return mismatch(ErrOtherCluster, peer, "the node belongs to another cluster, as %.63q; check the address and which cluster file is in use, or reset the node", peer.Node)
 	case errors.Is(err, identity.ErrUnknownCA):

@@ -25,6 +25,8 @@ var (
 	ErrWrongClaimCode = errors.New("wrong claim code")
 	ErrOtherCluster   = errors.New("a node of another cluster")
 	ErrOtherNode      = errors.New("another node")
+	// ErrLocked matches ErrUnreachable too: until it is unlocked, the node is as good as off.
+	ErrLocked = fmt.Errorf("the node's disk is locked: %w", ErrUnreachable)
 )
 
 // Error is a failure to connect. It reads as a cause and a next step.

@@ -28,6 +28,8 @@ func (r *report) checkCluster(c *Cluster) {
 	r.checkEndpoint(c.Endpoint)
 	r.checkNetwork(c.Network)
 	r.checkTrust(c.Trust)
+	r.checkBackup(c.Backup)
+	r.checkUpkeep(c.Upkeep)
 	if c.Defaults.Address != "" {
 		r.key(path{"defaults", "address"}, "defaults.address would give every node the same address; move it under a node")
 	}
@@ -48,6 +50,7 @@ func (r *report) checkCluster(c *Cluster) {
 		}
 	}
 	r.checkRoleMix(c, names)
+	r.checkAllLinks(c, names)
 }
 
 func oneOf[T ~string](r *report, p path, value T, choices ...T) {

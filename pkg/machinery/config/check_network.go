@@ -43,12 +43,34 @@ func (r *report) checkNetwork(n Network) {
 			}
 		}
 	}
+	r.checkVIP(n)
 	for i, subnet := range n.NodeSubnets {
 		p := path{"network", "nodeSubnets"}.item(i)
 		r.checkRange(p, subnet)
 		if owner, taken := r.rangeOver(n, subnet); owner != nil {
 			r.value(p, "node subnet %s overlaps %s %s; choose ranges that are apart", subnet, owner, taken)
 		}
+	}
+}
+
+// checkVIP leaves clashes with the nodes' addresses to the checks of those.
+func (r *report) checkVIP(n Network) {
+	p := path{"network", "vip"}
+	switch {
+	case !n.VIP.IsValid():
+	case !n.VIP.IsGlobalUnicast() || n.VIP.Is4In6() || n.VIP.Zone() != "":
+		r.value(p, "%s cannot be %s; give a free unicast address in the control planes' subnet, such as 192.0.2.10", p, plain(n.VIP.String()))
+	default:
+		if owner, taken := r.rangeOver(n, netip.PrefixFrom(n.VIP, n.VIP.BitLen())); owner != nil {
+			r.value(p, "%s %s lies inside %s %s; choose a free address in the control planes' subnet", p, n.VIP, owner, taken)
+		}
+	}
+}
+
+// checkNotVIP takes an address that some machine has for good.
+func (r *report) checkNotVIP(p path, n Network, ip netip.Addr) {
+	if ip == n.VIP {
+		r.value(p, "%s is also network.vip, which moves between the control planes; give network.vip an address that nothing else has", ip)
 	}
 }
 

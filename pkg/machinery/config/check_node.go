@@ -37,6 +37,9 @@ func ValidateNode(name string, network Network, n Node) error {
 	}
 	r.checkNetwork(network)
 	r.checkNode(name, network, n)
+	if links, sound := r.checkLinks(name, network, n.Links); sound {
+		links.claimAddresses(map[string]string{})
+	}
 	return r.err()
 }
 
@@ -57,8 +60,11 @@ func (r *report) checkNode(name string, network Network, n Node) {
 		if owner, taken := r.rangeOver(network, netip.PrefixFrom(ip, ip.BitLen())); owner != nil {
 			r.value(p.to("address"), "address %s of %s lies inside %s %s; choose a range that no node is in", ip, p, owner, taken)
 		}
+		r.checkNotVIP(p.to("address"), network, ip)
 	}
 	r.checkSettings(p, n)
+	r.checkVolumeDisks(p.to("volumes"), n.Volumes)
+	r.checkWipe(p.to("install"), n.Install)
 }
 
 // checkSettings checks what a node and the defaults have in common.
@@ -68,7 +74,12 @@ func (r *report) checkSettings(p path, n Node) {
 	checkEach(p.to("taints"), n.Taints, r.checkTaint)
 	checkEach(p.to("sysctls"), n.Sysctls, r.checkSysctl)
 	r.checkNameservers(p.to("nameservers"), n.Nameservers)
+	r.checkDiskMatch(p.to("install", "disk"), n.Install.Disk)
+	r.checkStorage(p, n)
 	r.checkUpgrade(p.to("upgrade"), n.Upgrade)
+	r.checkTime(p.to("time"), n.Time)
+	r.checkProxy(p.to("proxy"), n.Proxy)
+	r.checkExtraCAs(p.to("extraCAs"), n.ExtraCAs)
 	checkEach(p.to("kubelet", "args"), n.Kubelet.Args, r.checkFlag)
 	checkEach(p.to("apiServer", "args"), n.APIServer.Args, r.checkFlag)
 	checkEach(p.to("controllerManager", "args"), n.ControllerManager.Args, r.checkFlag)

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,18 +17,12 @@ import (
 var textForms = map[reflect.Type]string{
 	reflect.TypeFor[CIDRs]():        "a range such as 10.42.0.0/16, or an IPv4 and an IPv6 range joined by a comma",
 	reflect.TypeFor[netip.Prefix](): "a range such as 192.0.2.0/24",
+	reflect.TypeFor[LinkAddress]():  "an address with its subnet's length, such as 192.0.2.11/24",
 	reflect.TypeFor[netip.Addr]():   "an IP address",
 	reflect.TypeFor[Duration]():     "a length of time such as 90s or 10m",
 }
 
 var rawJSON = reflect.TypeFor[json.RawMessage]()
-
-// unreleased names the fields that the format reserves. Ignoring one would leave
-// a node unlike its file.
-var unreleased = map[reflect.Type][]string{
-	reflect.TypeFor[Network](): {"vip"},
-	reflect.TypeFor[Node]():    {"install", "links"},
-}
 
 func fieldNames(t reflect.Type) []string {
 	names := make([]string, t.NumField())
@@ -48,6 +43,10 @@ func (r *report) decode(e entry, p path, out reflect.Value) {
 	case !strings.HasPrefix(n.ShortTag(), "!!") || n.ShortTag() == "!!binary":
 		r.refuse(e.value, p, "%s has the tag %s, which is not supported; write the value itself, in quotes if it starts with \"!\"", p, plain(n.ShortTag()))
 	case isNull(n):
+		// With its items commented out, a worker would get all roles, and the CA keys.
+		if out.Type() == reflect.TypeFor[Roles]() {
+			out.Set(reflect.ValueOf(Roles{}))
+		}
 	case n.Kind != kindOf(out.Type()):
 		r.wrongType(e.value, p, out.Type())
 	case out.Type() == rawJSON:
@@ -89,9 +88,17 @@ func decodeScalar(text string, out reflect.Value) bool {
 		}
 		return true
 	}
-	if out.Kind() == reflect.String {
+	switch out.Kind() {
+	case reflect.String:
 		out.SetString(text)
 		return true
+	case reflect.Int:
+		number, err := strconv.Atoi(text)
+		out.SetInt(int64(number))
+		return err == nil
+	case reflect.Pointer:
+		out.Set(reflect.New(out.Type().Elem()))
+		return decodeScalar(text, out.Elem())
 	}
 	switch strings.ToLower(text) {
 	case "true", "yes", "on":
@@ -136,8 +143,6 @@ func (r *report) decodeStruct(n *yaml.Node, p path, out reflect.Value) {
 			r.decode(e, p.to(e.name()), out.Field(index))
 		case len(p) == 0 && strings.HasPrefix(e.name(), "x-"):
 			// A place for anchors, as in Compose files.
-		case slices.Contains(unreleased[out.Type()], e.name()):
-			r.at(e.key, "%s is not in this release; remove it", p.to(e.name()))
 		default:
 			r.unknownField(n, e, p, names)
 		}
@@ -152,6 +157,8 @@ func (r *report) unknownField(parent *yaml.Node, e entry, p path, names []string
 		meant, advice = before, "put a space after the colon"
 	case strings.Contains(e.name(), "\u00a0"):
 		advice = noBreakAdvice
+	case e.name() == "wipe" && slices.Contains(names, "serial"):
+		meant, advice = "", `only an install can wipe a disk; there it goes beside "disk"`
 	case len(p) == 0 && slices.Contains(fieldNames(reflect.TypeFor[Node]()), e.name()):
 		meant, advice = "", "it is a node's setting, so indent it under a node or under defaults"
 	}
@@ -168,8 +175,10 @@ func (r *report) wrongType(n *yaml.Node, p path, t reflect.Type) {
 	want := textForms[t]
 	switch {
 	case want != "":
-	case t.Kind() == reflect.Bool:
+	case t.Kind() == reflect.Bool, t == reflect.TypeFor[*bool]():
 		want = "true or false"
+	case t.Kind() == reflect.Int, t == reflect.TypeFor[*int]():
+		want = "a whole number"
 	case kindOf(t) == yaml.MappingNode:
 		want = `a map of "key: value" lines`
 	case kindOf(t) == yaml.ScalarNode:

@@ -55,6 +55,10 @@ func toTree(v reflect.Value) (*yaml.Node, error) {
 		return jsonTree(v.Bytes())
 	case v.Kind() == reflect.Bool:
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!bool", Value: fmt.Sprint(v.Bool())}, nil
+	case v.Kind() == reflect.Int:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!int", Value: fmt.Sprint(v.Int())}, nil
+	case v.Kind() == reflect.Pointer:
+		return toTree(v.Elem())
 	case kindOf(v.Type()) == yaml.ScalarNode:
 		return textNode(fmt.Sprint(v.Interface())), nil
 	case v.Kind() == reflect.Slice:

@@ -23,18 +23,34 @@ func overlay(base, over reflect.Value) {
 	case over.Kind() == reflect.Slice:
 		base.Set(reflect.AppendSlice(reflect.MakeSlice(over.Type(), 0, over.Len()), over))
 	case over.Kind() == reflect.Map:
-		if base.IsNil() {
-			base.Set(reflect.MakeMap(over.Type()))
-		}
-		for key, value := range over.Seq2() {
-			base.SetMapIndex(key, value)
-		}
+		overlayMap(base, over)
+	case over.Kind() == reflect.Pointer:
+		base.Set(reflect.New(over.Type().Elem()))
+		base.Elem().Set(over.Elem())
 	case over.Kind() == reflect.Struct && textForms[over.Type()] == "":
 		for i := range over.NumField() {
 			overlay(base.Field(i), over.Field(i))
 		}
 	default:
 		base.Set(over)
+	}
+}
+
+// overlayMap merges structs field by field. Any other value replaces, even an empty one.
+func overlayMap(base, over reflect.Value) {
+	if base.IsNil() {
+		base.Set(reflect.MakeMap(over.Type()))
+	}
+	for key, value := range over.Seq2() {
+		if value.Kind() == reflect.Struct {
+			merged := reflect.New(value.Type()).Elem()
+			if old := base.MapIndex(key); old.IsValid() {
+				merged.Set(old)
+			}
+			overlay(merged, value)
+			value = merged
+		}
+		base.SetMapIndex(key, value)
 	}
 }
 

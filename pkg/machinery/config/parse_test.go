@@ -126,8 +126,11 @@ nodes:
     nameservers: []
     kubelet: {config: {list: [3], map: {b: 2}}}
 `)
-	same(t, `{"address":"a","roles":["etcd"],"labels":{"a":"default","b":"own"},"kubelet":{"config":{"list":[3],"map":{"a":1,"b":2}}}}`, string(must(json.Marshal(c.Nodes["own"]))))
+	same(t, `{"address":"a","roles":["etcd"],"labels":{"a":"default","b":"own"},"nameservers":[],"kubelet":{"config":{"list":[3],"map":{"a":1,"b":2}}}}`, string(must(json.Marshal(c.Nodes["own"]))))
 	same(t, "default", c.Defaults.Labels["b"])
+	if again := parse(t, asJSON(c)).Nodes["own"].Nameservers; len(again) > 0 {
+		t.Errorf("read back from JSON, the node has the default nameservers %v", again)
+	}
 }
 
 func TestMarshalIsTidy(t *testing.T) {

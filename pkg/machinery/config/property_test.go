@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -52,6 +53,16 @@ func drawSettings(t *rapid.T) config.Node {
 func drawCluster(t *rapid.T) *config.Cluster {
 	c := &config.Cluster{APIVersion: config.APIVersion, Kind: config.Kind, Name: words.Draw(t, "name"), Network: config.DefaultNetwork(), Defaults: drawSettings(t), Nodes: map[string]config.Node{}}
 	c.Network.KubeProxy, c.Network.TunnelEtcd = rapid.Bool().Draw(t, "proxy"), rapid.Bool().Draw(t, "tunnel")
+	c.Network.Firewall = rapid.Ptr(rapid.Bool(), true).Draw(t, "firewall")
+	if rapid.Bool().Draw(t, "backup") {
+		c.Backup = config.Backup{
+			Schedule: rapid.SampledFrom([]string{"", "off", "@every 90m", "*/5 * * * *"}).Draw(t, "schedule"),
+			Keep:     rapid.Ptr(rapid.IntRange(1, 99), true).Draw(t, "keep"), Local: rapid.Ptr(rapid.Bool(), true).Draw(t, "local"),
+			MaxAge: config.Duration(rapid.IntRange(0, 999).Draw(t, "age")) * config.Duration(time.Minute),
+			S3:     config.S3{Bucket: "abc", Prefix: words.Draw(t, "prefix"), PathStyle: rapid.Ptr(rapid.Bool(), true).Draw(t, "style"), CA: someCA()},
+		}
+		c.Upkeep.CertificateLifetime = config.Duration(time.Hour)
+	}
 	for i, name := range rapid.SliceOfN(words, 1, 4).Draw(t, "nodes") {
 		c.Nodes[name] = config.Merge(drawSettings(t), config.Node{Address: fmt.Sprintf("192.0.2.%d", i+1)})
 	}
@@ -71,6 +82,7 @@ func TestWhatIsWrittenReadsBack(t *testing.T) {
 		c := drawCluster(t)
 		got := parse(t, string(must(config.Marshal(c))))
 		same(t, asJSON(c.Network), asJSON(got.Network))
+		same(t, asJSON(c.Backup)+asJSON(c.Upkeep), asJSON(got.Backup)+asJSON(got.Upkeep))
 		for name, own := range c.Nodes {
 			want := config.Merge(c.Defaults, own)
 			want.Roles = got.Nodes[name].Roles

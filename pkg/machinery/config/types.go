@@ -24,6 +24,8 @@ type Cluster struct {
 	Endpoint string  `json:"endpoint,omitempty"`
 	Network  Network `json:"network"`
 	Trust    Trust   `json:"trust,omitzero"`
+	Backup   Backup  `json:"backup,omitzero"`
+	Upkeep   Upkeep  `json:"upkeep,omitzero"`
 	// Defaults are merged under every node: maps merge by key and lists replace.
 	Defaults Node `json:"defaults,omitzero"`
 	// Nodes have the defaults merged in once the file is parsed.
@@ -32,6 +34,8 @@ type Cluster struct {
 
 // Network is the part of networking that all nodes share.
 type Network struct {
+	// VIP is an address that the healthy control planes hold in turn.
+	VIP netip.Addr `json:"vip,omitzero"`
 	// PodCIDR is one range, or one of each IP family, the primary one first.
 	PodCIDR CIDRs `json:"podCIDR"`
 	// ServiceCIDR has the same families as PodCIDR, in the same order.
@@ -46,7 +50,12 @@ type Network struct {
 	Tunnel TunnelMode `json:"tunnel"`
 	// TunnelEtcd makes a node's etcd clients reach etcd through the machine API's port instead of port 2379.
 	TunnelEtcd bool `json:"tunnelEtcd,omitempty"`
+	// Firewall is on unless it is false. The default is left out, so that releases without it can read the settings.
+	Firewall *bool `json:"firewall,omitempty"`
 }
+
+// Firewalled reports whether only members may reach etcd, the kubelets and the overlay.
+func (n Network) Firewalled() bool { return n.Firewall == nil || *n.Firewall }
 
 // CIDRs is a list of ranges that is written as one string, with commas.
 type CIDRs []netip.Prefix
@@ -113,8 +122,13 @@ type Node struct {
 	// Taints maps a key to "Effect" or "value:Effect".
 	Taints  map[string]string `json:"taints,omitempty"`
 	Sysctls map[string]string `json:"sysctls,omitempty"`
-	// Nameservers replace those from DHCP.
-	Nameservers []netip.Addr `json:"nameservers,omitempty"`
+	Install Install           `json:"install,omitzero"`
+	// Encryption can change only while the node is blank.
+	Encryption Encryption        `json:"encryption,omitempty"`
+	Volumes    map[string]Volume `json:"volumes,omitempty"`
+	Links      Links             `json:"links,omitempty"`
+	// Nameservers replace those from DHCP, and those of the links. An empty list is kept, as it overrides the defaults.
+	Nameservers []netip.Addr `json:"nameservers,omitzero"`
 
 	Kubelet           Kubelet   `json:"kubelet,omitzero"`
 	APIServer         Component `json:"apiServer,omitzero"`
@@ -123,6 +137,11 @@ type Node struct {
 	Etcd              Component `json:"etcd,omitzero"`
 
 	Upgrade Upgrade `json:"upgrade,omitzero"`
+
+	Time  Time  `json:"time,omitzero"`
+	Proxy Proxy `json:"proxy,omitzero"`
+	// ExtraCAs are certificates in PEM, trusted for servers outside the cluster.
+	ExtraCAs []string `json:"extraCAs,omitzero"`
 }
 
 // Component adjusts one upstream program.

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"strings"
 	"time"
 )
@@ -25,28 +24,6 @@ func (u Upgrade) Trial() time.Duration {
 		return DefaultTrialTimeout
 	}
 	return time.Duration(u.TrialTimeout)
-}
-
-// Duration is a positive length of time that is written like 90s or 10m.
-type Duration time.Duration
-
-// String writes it as time.Duration does.
-func (d Duration) String() string { return time.Duration(d).String() }
-
-// MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(string(text))
-	if err != nil {
-		return err
-	}
-	if parsed <= 0 {
-		return errors.New("a length of time must be positive")
-	}
-	*d = Duration(parsed)
-	return nil
 }
 
 func (r *report) checkUpgrade(p path, u Upgrade) {

@@ -61,6 +61,9 @@ func (c *Config) nextTrust(update *Bundle) (Trust, error) {
 	if trust.Epoch < c.Trust.Epoch {
 		return Trust{}, refuse(ErrOlderEpoch, "the trust document has epoch %d, but the cluster was since restored and is at epoch %d; run osctl apply-config with the current files", trust.Epoch, c.Trust.Epoch)
 	}
+	if trust.Rotations < c.Trust.Rotations {
+		return Trust{}, refuse(ErrOlderKeys, "the trust document was made from a secrets.age that is older than the cluster's last key rotation; get the current files, and run the command again")
+	}
 	// The next boot has only the new document to check its signature against.
 	if _, _, err := open[Trust](trust, update.Trust); err != nil {
 		return Trust{}, refuse(errors.Unwrap(err), "the new trust document no longer names its own signer as an admin; have an admin who stays run osctl apply-config")

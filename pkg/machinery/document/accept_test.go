@@ -61,6 +61,8 @@ func TestNoNodeAccepts(t *testing.T) {
 		{"no roles", func(d *draft) { d.settings.Spec.Roles = nil }, document.ErrInvalid},
 		{"a bad network", func(d *draft) { d.settings.Network.CNI = "" }, document.ErrInvalid},
 		{"a bad server", func(d *draft) { d.settings.Servers[0].Address = "a\nb" }, document.ErrInvalid},
+		{"a bad schedule", func(d *draft) { d.settings.Backup.Schedule = "often" }, document.ErrInvalid},
+		{"a bad lifetime", func(d *draft) { d.settings.Upkeep.CertificateLifetime = 1 }, document.ErrInvalid},
 		{"a bad endpoint", func(d *draft) { d.settings.Endpoint = "a b" }, document.ErrInvalid},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -227,4 +229,20 @@ func TestNoChangedByteChangesTheMeaning(t *testing.T) {
 			t.Fatalf("accepted %+v", next.Settings)
 		}
 	})
+}
+
+func TestANodeNeverGoesBackToKeysFromBeforeARotation(t *testing.T) {
+	rotated := newDraft("cp1", 2)
+	rotated.trust.Rotations = 4
+	current := must(document.Open(rotated.sign()))
+	// Not even a restore does that.
+	d := newDraft("cp1", 3)
+	d.trust.Rotations, d.trust.Epoch = 3, 9
+	if _, _, err := document.Accept(current, d.sign()); !errors.Is(err, document.ErrOlderKeys) {
+		t.Errorf("older keys: %v", err)
+	}
+	d.trust.Rotations = 4
+	if _, changed, err := document.Accept(current, d.sign()); !changed {
+		t.Errorf("the same keys: %v", err)
+	}
 }

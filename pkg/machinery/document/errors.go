@@ -17,6 +17,7 @@ var (
 	ErrOtherNode     = errors.New("for another node")
 	ErrOlder         = errors.New("older generation")
 	ErrOlderEpoch    = errors.New("older epoch")
+	ErrOlderKeys     = errors.New("keys from before a rotation")
 	ErrConflict      = errors.New("same generation with other content")
 	ErrImmutable     = errors.New("changes a fixed setting")
 	ErrSecrets       = errors.New("secrets do not suffice")

@@ -16,11 +16,8 @@ func Open(bundle Bundle) (*Config, error) {
 	if bundle.Version != FormatVersion {
 		return nil, versionError("bundle", bundle.Version)
 	}
-	trust, err := Peek[Trust](bundle.Trust)
+	trust, _, err := OpenTrust(bundle.Trust)
 	if err != nil {
-		return nil, err
-	}
-	if _, _, err := open[Trust](trust, bundle.Trust); err != nil {
 		return nil, err
 	}
 	secrets, _, err := open[Secrets](trust, bundle.Secrets)
@@ -53,6 +50,10 @@ func (c *Config) lacks() string {
 		return "the etcd CA key"
 	case roles.Has(config.RoleControlPlane) && !c.Secrets.ControlPlane.complete():
 		return "the control plane's keys"
+	case c.Settings.Spec.Encryption == config.EncryptionTPM && c.Secrets.DiskKey == "":
+		return "the disk's key"
+	case c.Settings.Spec.Proxy.User() != "" && c.Secrets.ProxyPassword == "":
+		return "the proxy's password"
 	}
 	cert, err := x509.ParseCertificate(c.Secrets.APICertificate)
 	if err != nil {

@@ -19,6 +19,20 @@ func (t Trust) Person(key ed25519.PublicKey) (name string, role config.Access, o
 	return "", "", false
 }
 
+// OpenTrust checks that a trust document is signed by one of its own admins, and
+// names that admin. Whether to believe them is the caller's decision.
+func OpenTrust(envelope Envelope) (trust Trust, signer string, err error) {
+	if trust, err = Peek[Trust](envelope); err != nil {
+		return Trust{}, "", err
+	}
+	_, s, err := open[Trust](trust, envelope)
+	if err != nil {
+		return Trust{}, "", err
+	}
+	signer, _ = trust.signer(s)
+	return trust, signer, nil
+}
+
 // OpenSettings verifies the settings of any node of this cluster. Fields that
 // this release does not know are ignored, as that node may run a newer one.
 func (t Trust) OpenSettings(envelope Envelope) (Settings, error) {

@@ -26,7 +26,12 @@ type Header struct {
 type Trust struct {
 	Header
 	// Epoch starts at 1, and rises when the cluster is restored.
-	Epoch      uint64                   `json:"epoch"`
+	Epoch uint64 `json:"epoch"`
+	// ClusterID is set by a restore. A node then joins that cluster, and founds none.
+	ClusterID string `json:"clusterID,omitempty"`
+	// Rotations counts the phases of key rotations so far. It never falls, so
+	// neither an old checkout nor an old backup brings a dropped key back.
+	Rotations  uint64                   `json:"rotations,omitempty"`
 	People     map[string]config.Person `json:"people"`
 	ImageKeys  []string                 `json:"imageKeys,omitempty"`
 	MachineCAs []string                 `json:"machineCAs"`
@@ -46,6 +51,20 @@ type Secrets struct {
 	EtcdCAKey string `json:"etcdCAKey,omitempty"`
 	// ControlPlane goes to control-plane nodes.
 	ControlPlane *ControlPlaneSecrets `json:"controlPlane,omitempty"`
+	// DiskKey is the passphrase of a node that encrypts its disk.
+	DiskKey string `json:"diskKey,omitempty"`
+	// ProxyPassword goes to nodes whose proxy.url names a user.
+	ProxyPassword string `json:"proxyPassword,omitempty"`
+	// Sealed is secrets.age, which etcd nodes put in backups and cannot open.
+	Sealed []byte `json:"sealed,omitempty"`
+	// S3 goes to etcd nodes if backup.s3 is set.
+	S3 S3Credentials `json:"s3,omitzero"`
+}
+
+// S3Credentials open the bucket that backups go to.
+type S3Credentials struct {
+	AccessKey string `json:"accessKey"`
+	SecretKey string `json:"secretKey"`
 }
 
 // ControlPlaneSecrets are Kubernetes' keys. Private keys are ECDSA P-256, in PEM.
@@ -73,6 +92,9 @@ type Settings struct {
 	Founder  string         `json:"founder,omitempty"`
 	Endpoint string         `json:"endpoint,omitempty"`
 	Network  config.Network `json:"network"`
+	Upkeep   config.Upkeep  `json:"upkeep,omitzero"`
+	// Backup goes to etcd nodes.
+	Backup config.Backup `json:"backup,omitzero"`
 	// Servers lists the etcd and control-plane nodes, this one included, by name.
 	Servers []Server `json:"servers"`
 	// Spec is the node's entry in the cluster file, with the defaults merged in.

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/keelson-os/keelson/pkg/machinery/config"
@@ -37,5 +38,5 @@ func (s Settings) validate() error {
 			return err
 		}
 	}
-	return config.ValidateEndpoint(s.Endpoint)
+	return errors.Join(config.ValidateEndpoint(s.Endpoint), config.ValidateBackup(s.Backup), config.ValidateUpkeep(s.Upkeep))
 }

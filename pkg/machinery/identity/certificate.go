@@ -25,6 +25,7 @@ const (
 	KindNode     Kind = "node"
 	KindClaimant Kind = "claimant"
 	KindBlank    Kind = "blank"
+	KindLocked   Kind = "locked"
 )
 
 // Subject is what a certificate says about its holder.
@@ -71,7 +72,7 @@ func Describe(cert *x509.Certificate) Subject {
 	}
 	query := cert.URIs[0].Query()
 	switch kind := Kind(cert.URIs[0].Opaque); kind {
-	case KindBlank, KindClaimant:
+	case KindBlank, KindLocked, KindClaimant:
 		return Subject{Kind: kind, Key: key}
 	case KindPerson:
 		return Subject{Kind: kind, Key: key, TrustID: query.Get("trust")}

@@ -73,6 +73,7 @@ spec:
   template:
     metadata:
       labels: {k8s-app: kube-dns}
+      annotations: {keelson/ca: "{{.Signer}}"}
     spec:
       serviceAccountName: coredns
       priorityClassName: system-cluster-critical

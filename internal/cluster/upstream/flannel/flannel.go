@@ -36,21 +36,30 @@ func Main() int {
 
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
-	failed := make(chan error, 1)
 	// The context is never cancelled: wireguard would answer by deleting its device.
-	go func() { failed <- run(context.Background(), o) }()
-	select {
-	case <-stop:
-		return 0
-	case err := <-failed:
+	if err := runUntil(stop, o.readyFile, func() error { return run(context.Background(), o) }); err != nil {
 		slog.Error("flannel stopped", "error", err)
 		return 1
 	}
+	return 0
+}
+
+// runUntil takes the ready file away at the end. The next process is probed before
+// it could do that, and would pass for ready with a backend that does not work.
+func runUntil(stop <-chan os.Signal, readyFile string, work func() error) (err error) {
+	failed := make(chan error, 1)
+	go func() { failed <- work() }()
+	select {
+	case <-stop:
+	case err = <-failed:
+	}
+	return errors.Join(err, removeFile(readyFile))
 }
 
 // run returns only when flannel has to be started again.
 func run(ctx context.Context, o options) error {
-	if err := os.Remove(o.readyFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// A process that was killed has left it.
+	if err := removeFile(o.readyFile); err != nil {
 		return err
 	}
 	node, err := watchNode(ctx, o.kubeconfig, o.nodeName)
@@ -150,4 +159,11 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	return atomicfile.Write(path, data, mode)
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

@@ -3,7 +3,9 @@ package flannel
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -186,6 +188,25 @@ func TestOptions(t *testing.T) {
 	for _, rest := range []string{"", "--node-ip w1", "--node-ip 192.0.2.1 extra"} {
 		if _, err := parseOptions(strings.Fields(base+rest), io.Discard); err == nil {
 			t.Errorf("accepted %q", rest)
+		}
+	}
+}
+
+func TestReadinessEndsWithTheProcess(t *testing.T) {
+	for _, failure := range []error{nil, errors.New("the backend stopped")} {
+		ready, stop := filepath.Join(t.TempDir(), "ready"), make(chan os.Signal)
+		if err := writeFile(ready, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		err := runUntil(stop, ready, func() error {
+			if failure == nil {
+				stop <- os.Interrupt
+				<-t.Context().Done()
+			}
+			return failure
+		})
+		if _, left := os.Stat(ready); !errors.Is(err, failure) || !errors.Is(left, fs.ErrNotExist) {
+			t.Errorf("ending with %v: got %v, and for the ready file %v", failure, err, left)
 		}
 	}
 }

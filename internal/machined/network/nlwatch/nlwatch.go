@@ -41,3 +41,9 @@ func Watch(ctx context.Context, protocol int, groups uint32, matters func(messag
 	}()
 	return nil
 }
+
+// Devices is Watch for the kernel's events about devices.
+func Devices(ctx context.Context, matters func(uevent []byte) bool, wake func()) error {
+	const kernelGroup = 1
+	return Watch(ctx, unix.NETLINK_KOBJECT_UEVENT, kernelGroup, matters, wake)
+}

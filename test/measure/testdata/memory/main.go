@@ -14,15 +14,24 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/keelson-os/keelson/internal/layout"
 )
 
 func main() {
 	if len(os.Args) == 3 && os.Args[1] == "sample" {
 		sample(os.Args[2])
 	}
+	if path, _ := os.Executable(); os.Getppid() != 1 || path != layout.Machined {
+		log.Fatal("this program runs only in the place of a node's machined")
+	}
 	_, err := syscall.ForkExec("/proc/self/exe", []string{"memory", "sample", strconv.Itoa(os.Getpid())}, &syscall.ProcAttr{Files: []uintptr{0, 1, 2}})
 	if err == nil {
-		err = syscall.Exec("/usr/bin/machined.real", os.Args, os.Environ())
+		// machined refuses to run from any other path than its own.
+		err = syscall.Mount(layout.Machined+".real", layout.Machined, "", syscall.MS_BIND, "")
+	}
+	if err == nil {
+		err = syscall.Exec(layout.Machined, os.Args, os.Environ())
 	}
 	log.Fatal(err)
 }

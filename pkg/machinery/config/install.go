@@ -1,0 +1,80 @@
+package config
+
+import (
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Install says where a node that has booted from an ISO or the network puts
+// itself. A node that runs from its disk ignores it.
+type Install struct {
+	// Disk is zero for the only empty disk.
+	Disk DiskMatch `json:"disk,omitzero"`
+	// Wipe allows a disk with other data.
+	Wipe *bool `json:"wipe,omitempty"`
+}
+
+// Wipes reports whether other data may be overwritten.
+func (i Install) Wipes() bool { return i.Wipe != nil && *i.Wipe }
+
+// DiskMatch picks a disk, which must fit every field that is set.
+type DiskMatch struct {
+	Serial string `json:"serial,omitempty"`
+	WWID   string `json:"wwid,omitempty"`
+	// Model may have "*" for any text.
+	Model string `json:"model,omitempty"`
+	// Path is the kernel's, such as /dev/sda.
+	Path string `json:"path,omitempty"`
+	// Size allows for makers' rounding. MinSize and MaxSize are exact.
+	Size    DiskSize `json:"size,omitempty"`
+	MinSize DiskSize `json:"minSize,omitempty"`
+	MaxSize DiskSize `json:"maxSize,omitempty"`
+}
+
+// DiskSize is a number with a unit, such as 480GB or 1.5TiB.
+type DiskSize string
+
+var (
+	diskSize = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?) ?([MGT])(i?)B$`)
+	diskPath = regexp.MustCompile(`^/dev/[a-z][a-z0-9]*$`)
+)
+
+// Bytes returns 0 for a size that is empty or malformed.
+func (s DiskSize) Bytes() uint64 {
+	match := diskSize.FindStringSubmatch(string(s))
+	if match == nil {
+		return 0
+	}
+	number, _ := strconv.ParseFloat(match[1], 64) // It has matched.
+	base := 1000.0
+	if match[3] != "" {
+		base = 1024
+	}
+	return uint64(math.Round(number * math.Pow(base, float64(2+strings.Index("MGT", match[2])))))
+}
+
+func (r *report) checkDiskMatch(p path, m DiskMatch) {
+	if m.Path != "" && !diskPath.MatchString(m.Path) {
+		r.value(p.to("path"), "%s cannot be %s; write the kernel's name, such as /dev/sda, or choose by serial or wwid", p.to("path"), quote(m.Path))
+	}
+	checkSize := func(name string, size DiskSize) {
+		if size != "" && size.Bytes() == 0 {
+			r.value(p.to(name), "%s cannot be %s; write a size such as 480GB or 2TiB", p.to(name), quote(string(size)))
+		}
+	}
+	checkSize("size", m.Size)
+	checkSize("minSize", m.MinSize)
+	checkSize("maxSize", m.MaxSize)
+	if most := m.MaxSize.Bytes(); most != 0 && most < m.MinSize.Bytes() {
+		r.value(p.to("maxSize"), "%s is below minSize, so no disk can fit; swap them", p.to("maxSize"))
+	}
+}
+
+// checkWipe needs the defaults merged in, as they may hold either half.
+func (r *report) checkWipe(p path, i Install) {
+	if i.Wipes() && i.Disk == (DiskMatch{}) {
+		r.value(p.to("wipe"), "%s would erase whichever disk there is; name one in install.disk, such as {serial: S4EWNX0N}", p.to("wipe"))
+	}
+}

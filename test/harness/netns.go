@@ -1,0 +1,62 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// inNetns runs f in the network namespace at path. Sockets that f opens stay there.
+func inNetns(path string, f func() error) error {
+	ns, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		home, err := os.Open("/proc/thread-self/ns/net")
+		if err == nil {
+			if err = unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err == nil {
+				err = f()
+			}
+			// A thread that is still away stays locked, so that nothing else runs on it.
+			if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+				runtime.UnlockOSThread()
+			}
+			err = errors.Join(err, home.Close())
+		}
+		result <- err
+	}()
+	return errors.Join(<-result, ns.Close())
+}
+
+// listenOnGateway opens a port that the nodes of a cluster in namespaces reach.
+// The gateway's namespace has no name, and is among its supervisor's open files.
+func (c *Cluster) listenOnGateway(address string) (listener net.Listener) {
+	c.t.Helper()
+	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.SupervisorPID()))
+	c.Must(err)
+	for _, file := range files {
+		if target, _ := os.Readlink(file); !strings.HasPrefix(target, "net:") {
+			continue
+		}
+		err = errors.Join(err, inNetns(file, func() (err error) {
+			if _, err = net.InterfaceByName("hub"); err == nil {
+				listener, err = net.Listen("tcp", address)
+			}
+			return err
+		}))
+		if listener != nil {
+			return listener
+		}
+	}
+	c.t.Fatalf("cannot listen at %s in the cluster's network: %v", address, err)
+	return nil
+}
