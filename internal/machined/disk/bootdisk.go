@@ -199,16 +199,4 @@ func (d *bootDisk) format(ctx context.Context, v volume) error {
 	return format(ctx, device, v.name)
 }
 
-func zero(device string, bytes uint64) error {
-	file, err := os.OpenFile(device, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	zeros := make([]byte, mib)
-	for left := bytes; left > 0 && err == nil; left -= min(left, mib) {
-		_, err = file.Write(zeros[:min(left, mib)])
-	}
-	return errors.Join(err, file.Sync(), file.Close())
-}
-
 func (*bootDisk) release(v volume) error { return unmountTree(v.path) }

@@ -78,22 +78,12 @@ func readWhole(path string) error {
 	return errors.Join(err, f.Close())
 }
 
-func zero(dev gpt.Device, start, length int64) error {
-	zeros := make([]byte, piece)
-	for done := int64(0); done < length; done += piece {
-		if _, err := dev.WriteAt(zeros[:min(piece, length-done)], start+done); err != nil {
-			return err
-		}
-	}
-	return dev.Sync()
-}
-
 func zeroEdges(dev gpt.Device) error {
 	starts, length := edges(dev)
-	if err := zero(dev, starts[0], length); err != nil {
+	if err := disk.Zero(dev, starts[0], length); err != nil {
 		return err
 	}
-	return zero(dev, starts[1], length)
+	return disk.Zero(dev, starts[1], length)
 }
 
 // erase leaves a disk that held Keelson empty, and without the node's keys.
@@ -102,7 +92,7 @@ func erase(dev gpt.Device) error {
 	if err != nil || !table.Ours {
 		return errors.Join(err, errors.New("it no longer holds Keelson"))
 	}
-	if err := zero(dev, table.State.Start, table.State.Bytes); err != nil {
+	if err := disk.Zero(dev, table.State.Start, table.State.Bytes); err != nil {
 		return err
 	}
 	return zeroEdges(dev)
