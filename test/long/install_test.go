@@ -127,10 +127,12 @@ func TestInstallLosesNothing(t *testing.T) {
 		seen := restart(c)
 		// The menu waits for five seconds, and for ever once it has had a key.
 		c.Eventually("the menu", func() error {
-			c.Press(installee, "end")
+			c.Press(installee, "home")
 			return harness.Match("Erase Keelson", c.Console(installee)[seen:])
 		})
-		c.Press(installee, "end", "ret")
+		// The entry is the second, and not the last: firmware without Secure
+		// Boot keys adds one that enrols them.
+		c.Press(installee, "home", "down", "ret")
 		waitContents(c, map[string]install.Content{"vda": install.Empty})
 		setInstall(c, config.DiskMatch{Serial: "keelson-1"}, false)
 		c.Apply()
