@@ -1,10 +1,15 @@
 package api
 
 import (
+	accessv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
+	containersv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/containers/v1"
+	doctorv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/doctor/v1"
+	inspectv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/inspect/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	rolloutv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/rollout/v1"
+	statsv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/stats/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
 	upgradev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/upgrade/v1"
 )
@@ -47,6 +52,31 @@ var access = map[string]audience{
 	machinev1.MachineService_RemoveNode_FullMethodName:     admins,
 	machinev1.MachineService_Unlock_FullMethodName:         unlockers,
 	machinev1.MachineService_Reset_FullMethodName:          admins,
+
+	machinev1.MachineService_ConfirmConfig_FullMethodName: people,
+	machinev1.MachineService_ConfigHistory_FullMethodName: people,
+
+	inspectv1.InspectService_Processes_FullMethodName: people,
+	inspectv1.InspectService_Mounts_FullMethodName:    people,
+	inspectv1.InspectService_DiskUsage_FullMethodName: people,
+	inspectv1.InspectService_Sockets_FullMethodName:   people,
+	inspectv1.InspectService_Routes_FullMethodName:    people,
+	inspectv1.InspectService_Graph_FullMethodName:     people,
+	inspectv1.InspectService_ListFiles_FullMethodName: admins,
+	inspectv1.InspectService_ReadFile_FullMethodName:  admins,
+	inspectv1.InspectService_Capture_FullMethodName:   admins,
+
+	containersv1.ContainerService_ListContainers_FullMethodName: people,
+	containersv1.ContainerService_ContainerLogs_FullMethodName:  admins,
+	containersv1.ContainerService_Debug_FullMethodName:          admins,
+
+	doctorv1.DoctorService_Examine_FullMethodName: people,
+	doctorv1.DoctorService_Probe_FullMethodName:   people,
+
+	statsv1.StatsService_Sample_FullMethodName: people,
+
+	accessv1.AccessService_AuditLog_FullMethodName:             people,
+	accessv1.AccessService_KubernetesCredential_FullMethodName: people,
 
 	upgradev1.UpgradeService_Slots_FullMethodName:    people | claimants,
 	upgradev1.UpgradeService_Stage_FullMethodName:    admins | claimants,

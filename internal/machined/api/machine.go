@@ -38,6 +38,7 @@ type Machine struct {
 	Cluster  *join.Server
 	Upgrade  *upgrade.Node
 	Recovery *recovery.Server
+	Others   Others
 	// Installer is set only on a node that runs from a medium.
 	Installer *install.Installer
 	// InstanceID names this run of machined, and Exit ends it.

@@ -75,6 +75,7 @@ func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Serv
 	upgradev1.RegisterUpgradeServiceServer(server, machine.Upgrade)
 	rolloutv1.RegisterRolloutServiceServer(server, &rollout.Server{Graph: machine.Graph, Etcd: machine.Cluster.Etcd, Disruptions: machine.Cluster.Disruptions})
 	recoveryv1.RegisterRecoveryServiceServer(server, machine.Recovery)
+	machine.Others.register(server)
 	return server
 }
 

@@ -54,6 +54,9 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 	}
 	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand())
 	group("Inspect", statusCommand(), getCommand(), logsCommand())
+	group("Diagnose", slices.Concat(doctorCommands(), dashboardCommands(), historyCommands(), inspectCommands(), containersCommands())...)
+	group("Access", accessCommands()...)
+	root.AddCommand(schemaCommands()...)
 	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), unlockCommand(), imagesCommand())
 	group("Recover", backupCommand(), restoreCommand(), rotateCommand())
 	group("Upgrade", upgradeCommand(), rollbackCommand(), imageCommand())

@@ -144,21 +144,21 @@ func (r *report) checkTrust(t Trust) {
 	for i, key := range t.ImageKeys {
 		r.checkKey(path{"trust", "imageKeys"}.item(i), key)
 	}
-	people, holders, onlySigners := path{"trust", "people"}, map[string]string{}, len(t.People) > 0
+	people, holders, noAdmin := path{"trust", "people"}, map[string]string{}, len(t.People) > 0
 	for _, name := range slices.Sorted(maps.Keys(t.People)) {
 		p, person := people.to(name), t.People[name]
 		if !personName.MatchString(name) {
 			r.key(p, `%s is not a valid name for a person; use letters, digits and "-_.@+"`, quote(name))
 		}
-		oneOf(r, p.to("role"), person.Role, AccessAdmin, AccessSigner)
-		onlySigners = onlySigners && person.Role == AccessSigner
+		oneOf(r, p.to("role"), person.Role, AccessAdmin, AccessSigner, AccessOperator, AccessReader, AccessBackup)
+		noAdmin = noAdmin && slices.Contains([]Access{AccessSigner, AccessOperator, AccessReader, AccessBackup}, person.Role)
 		key := r.checkKey(p.to("key"), person.Key)
 		if holder, taken := holders[key]; taken && key != "" {
 			r.value(p.to("key"), "%s and %s have the same key, so a node could not tell them apart; give each their own", plain(holder), plain(name))
 		}
 		holders[key] = name
 	}
-	if onlySigners {
+	if noAdmin {
 		r.key(people, `trust.people has no admin, so nobody could configure a node; give someone "role: admin"`)
 	}
 }

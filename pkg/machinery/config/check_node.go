@@ -77,6 +77,8 @@ func (r *report) checkSettings(p path, n Node) {
 	r.checkDiskMatch(p.to("install", "disk"), n.Install.Disk)
 	r.checkStorage(p, n)
 	r.checkUpgrade(p.to("upgrade"), n.Upgrade)
+	r.checkLogging(p.to("logging"), n.Logging)
+	r.checkMetrics(p.to("metrics"), n.Metrics)
 	r.checkTime(p.to("time"), n.Time)
 	r.checkProxy(p.to("proxy"), n.Proxy)
 	r.checkExtraCAs(p.to("extraCAs"), n.ExtraCAs)

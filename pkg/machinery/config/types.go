@@ -109,6 +109,12 @@ const (
 	AccessAdmin Access = "admin"
 	// AccessSigner may read nodes and sign settings, and needs no secret.
 	AccessSigner Access = "signer"
+	// AccessOperator may read nodes, and restart and reboot them.
+	AccessOperator Access = "operator"
+	// AccessReader may read nodes, and nothing that holds a secret.
+	AccessReader Access = "reader"
+	// AccessBackup may make and fetch backups, which it cannot open.
+	AccessBackup Access = "backup"
 )
 
 // Node is the settings of one node.
@@ -137,6 +143,10 @@ type Node struct {
 	Etcd              Component `json:"etcd,omitzero"`
 
 	Upgrade Upgrade `json:"upgrade,omitzero"`
+
+	Logging Logging `json:"logging,omitzero"`
+	Debug   Debug   `json:"debug,omitzero"`
+	Metrics Metrics `json:"metrics,omitzero"`
 
 	Time  Time  `json:"time,omitzero"`
 	Proxy Proxy `json:"proxy,omitzero"`

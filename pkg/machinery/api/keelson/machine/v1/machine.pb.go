@@ -584,6 +584,150 @@ func (x *ApplyConfigResponse) GetGeneration() uint64 {
 	return 0
 }
 
+type ConfirmConfigRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmConfigRequest) Reset() {
+	*x = ConfirmConfigRequest{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmConfigRequest) ProtoMessage() {}
+
+func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
+func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
+}
+
+type ConfirmConfigResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmConfigResponse) Reset() {
+	*x = ConfirmConfigResponse{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmConfigResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmConfigResponse) ProtoMessage() {}
+
+func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
+func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
+}
+
+type ConfigHistoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigHistoryRequest) Reset() {
+	*x = ConfigHistoryRequest{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigHistoryRequest) ProtoMessage() {}
+
+func (x *ConfigHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigHistoryRequest.ProtoReflect.Descriptor instead.
+func (*ConfigHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
+}
+
+type ConfigHistoryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigHistoryResponse) Reset() {
+	*x = ConfigHistoryResponse{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigHistoryResponse) ProtoMessage() {}
+
+func (x *ConfigHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigHistoryResponse.ProtoReflect.Descriptor instead.
+func (*ConfigHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
+}
+
 type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "kinds" lists the kinds.
@@ -596,7 +740,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +752,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +765,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetRequest) GetKind() string {
@@ -662,7 +806,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +818,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +831,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetResponse) GetKind() string {
@@ -753,7 +897,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +909,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +922,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -818,7 +962,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +974,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +987,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LogsResponse) GetData() []byte {
@@ -864,7 +1008,7 @@ type RestartServiceRequest struct {
 
 func (x *RestartServiceRequest) Reset() {
 	*x = RestartServiceRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1020,7 @@ func (x *RestartServiceRequest) String() string {
 func (*RestartServiceRequest) ProtoMessage() {}
 
 func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1033,7 @@ func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceRequest.ProtoReflect.Descriptor instead.
 func (*RestartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RestartServiceRequest) GetService() string {
@@ -914,7 +1058,7 @@ type RestartServiceResponse struct {
 
 func (x *RestartServiceResponse) Reset() {
 	*x = RestartServiceResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1070,7 @@ func (x *RestartServiceResponse) String() string {
 func (*RestartServiceResponse) ProtoMessage() {}
 
 func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1083,7 @@ func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceResponse.ProtoReflect.Descriptor instead.
 func (*RestartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 type RebootRequest struct {
@@ -952,7 +1096,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1108,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1121,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -995,7 +1139,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1151,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1164,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
 }
 
 type ShutdownRequest struct {
@@ -1033,7 +1177,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1189,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1202,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -1076,7 +1220,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1232,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1245,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
 }
 
 type LoadImagesRequest struct {
@@ -1113,7 +1257,7 @@ type LoadImagesRequest struct {
 
 func (x *LoadImagesRequest) Reset() {
 	*x = LoadImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1269,7 @@ func (x *LoadImagesRequest) String() string {
 func (*LoadImagesRequest) ProtoMessage() {}
 
 func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1282,7 @@ func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesRequest.ProtoReflect.Descriptor instead.
 func (*LoadImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LoadImagesRequest) GetData() []byte {
@@ -1157,7 +1301,7 @@ type LoadImagesResponse struct {
 
 func (x *LoadImagesResponse) Reset() {
 	*x = LoadImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1313,7 @@ func (x *LoadImagesResponse) String() string {
 func (*LoadImagesResponse) ProtoMessage() {}
 
 func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1326,7 @@ func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesResponse.ProtoReflect.Descriptor instead.
 func (*LoadImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LoadImagesResponse) GetImages() []*Image {
@@ -1200,7 +1344,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1356,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1369,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
 }
 
 type ListImagesResponse struct {
@@ -1237,7 +1381,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1393,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1406,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -1284,7 +1428,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1440,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1453,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Image) GetName() string {
@@ -1351,7 +1495,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1507,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1520,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -1401,7 +1545,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1557,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1570,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
 }
 
 type ResetRequest struct {
@@ -1441,7 +1585,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1597,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1610,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResetRequest) GetForce() bool {
@@ -1491,7 +1635,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1647,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1660,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
 }
 
 type UnlockRequest struct {
@@ -1528,7 +1672,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1684,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1697,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UnlockRequest) GetKey() string {
@@ -1573,7 +1717,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1729,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1742,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -1616,7 +1760,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1772,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1785,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{32}
 }
 
 type ListNodesResponse struct {
@@ -1653,7 +1797,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1809,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1822,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListNodesResponse) GetNodes() []*JoinedNode {
@@ -1701,7 +1845,7 @@ type JoinedNode struct {
 
 func (x *JoinedNode) Reset() {
 	*x = JoinedNode{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1857,7 @@ func (x *JoinedNode) String() string {
 func (*JoinedNode) ProtoMessage() {}
 
 func (x *JoinedNode) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1870,7 @@ func (x *JoinedNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinedNode.ProtoReflect.Descriptor instead.
 func (*JoinedNode) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *JoinedNode) GetName() string {
@@ -1808,7 +1952,11 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\achanged\x18\x01 \x01(\bR\achanged\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"F\n" +
+	"generation\"\x16\n" +
+	"\x14ConfirmConfigRequest\"\x17\n" +
+	"\x15ConfirmConfigResponse\"\x16\n" +
+	"\x14ConfigHistoryRequest\"\x17\n" +
+	"\x15ConfigHistoryResponse\"F\n" +
 	"\n" +
 	"GetRequest\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x0e\n" +
@@ -1878,11 +2026,13 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\bEtcdRole\x12\x19\n" +
 	"\x15ETCD_ROLE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ETCD_ROLE_LEARNER\x10\x01\x12\x13\n" +
-	"\x0fETCD_ROLE_VOTER\x10\x022\xd5\t\n" +
+	"\x0fETCD_ROLE_VOTER\x10\x022\xa1\v\n" +
 	"\x0eMachineService\x12O\n" +
 	"\x06Status\x12!.keelson.machine.v1.StatusRequest\x1a\".keelson.machine.v1.StatusResponse\x12X\n" +
 	"\tGetConfig\x12$.keelson.machine.v1.GetConfigRequest\x1a%.keelson.machine.v1.GetConfigResponse\x12^\n" +
-	"\vApplyConfig\x12&.keelson.machine.v1.ApplyConfigRequest\x1a'.keelson.machine.v1.ApplyConfigResponse\x12H\n" +
+	"\vApplyConfig\x12&.keelson.machine.v1.ApplyConfigRequest\x1a'.keelson.machine.v1.ApplyConfigResponse\x12d\n" +
+	"\rConfirmConfig\x12(.keelson.machine.v1.ConfirmConfigRequest\x1a).keelson.machine.v1.ConfirmConfigResponse\x12d\n" +
+	"\rConfigHistory\x12(.keelson.machine.v1.ConfigHistoryRequest\x1a).keelson.machine.v1.ConfigHistoryResponse\x12H\n" +
 	"\x03Get\x12\x1e.keelson.machine.v1.GetRequest\x1a\x1f.keelson.machine.v1.GetResponse0\x01\x12K\n" +
 	"\x04Logs\x12\x1f.keelson.machine.v1.LogsRequest\x1a .keelson.machine.v1.LogsResponse0\x01\x12g\n" +
 	"\x0eRestartService\x12).keelson.machine.v1.RestartServiceRequest\x1a*.keelson.machine.v1.RestartServiceResponse\x12O\n" +
@@ -1911,7 +2061,7 @@ func file_keelson_machine_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_keelson_machine_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_keelson_machine_v1_machine_proto_goTypes = []any{
 	(EtcdRole)(0),                  // 0: keelson.machine.v1.EtcdRole
 	(*StatusRequest)(nil),          // 1: keelson.machine.v1.StatusRequest
@@ -1921,67 +2071,75 @@ var file_keelson_machine_v1_machine_proto_goTypes = []any{
 	(*GetConfigResponse)(nil),      // 5: keelson.machine.v1.GetConfigResponse
 	(*ApplyConfigRequest)(nil),     // 6: keelson.machine.v1.ApplyConfigRequest
 	(*ApplyConfigResponse)(nil),    // 7: keelson.machine.v1.ApplyConfigResponse
-	(*GetRequest)(nil),             // 8: keelson.machine.v1.GetRequest
-	(*GetResponse)(nil),            // 9: keelson.machine.v1.GetResponse
-	(*LogsRequest)(nil),            // 10: keelson.machine.v1.LogsRequest
-	(*LogsResponse)(nil),           // 11: keelson.machine.v1.LogsResponse
-	(*RestartServiceRequest)(nil),  // 12: keelson.machine.v1.RestartServiceRequest
-	(*RestartServiceResponse)(nil), // 13: keelson.machine.v1.RestartServiceResponse
-	(*RebootRequest)(nil),          // 14: keelson.machine.v1.RebootRequest
-	(*RebootResponse)(nil),         // 15: keelson.machine.v1.RebootResponse
-	(*ShutdownRequest)(nil),        // 16: keelson.machine.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 17: keelson.machine.v1.ShutdownResponse
-	(*LoadImagesRequest)(nil),      // 18: keelson.machine.v1.LoadImagesRequest
-	(*LoadImagesResponse)(nil),     // 19: keelson.machine.v1.LoadImagesResponse
-	(*ListImagesRequest)(nil),      // 20: keelson.machine.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),     // 21: keelson.machine.v1.ListImagesResponse
-	(*Image)(nil),                  // 22: keelson.machine.v1.Image
-	(*RemoveNodeRequest)(nil),      // 23: keelson.machine.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),     // 24: keelson.machine.v1.RemoveNodeResponse
-	(*ResetRequest)(nil),           // 25: keelson.machine.v1.ResetRequest
-	(*ResetResponse)(nil),          // 26: keelson.machine.v1.ResetResponse
-	(*UnlockRequest)(nil),          // 27: keelson.machine.v1.UnlockRequest
-	(*UnlockResponse)(nil),         // 28: keelson.machine.v1.UnlockResponse
-	(*ListNodesRequest)(nil),       // 29: keelson.machine.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 30: keelson.machine.v1.ListNodesResponse
-	(*JoinedNode)(nil),             // 31: keelson.machine.v1.JoinedNode
+	(*ConfirmConfigRequest)(nil),   // 8: keelson.machine.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),  // 9: keelson.machine.v1.ConfirmConfigResponse
+	(*ConfigHistoryRequest)(nil),   // 10: keelson.machine.v1.ConfigHistoryRequest
+	(*ConfigHistoryResponse)(nil),  // 11: keelson.machine.v1.ConfigHistoryResponse
+	(*GetRequest)(nil),             // 12: keelson.machine.v1.GetRequest
+	(*GetResponse)(nil),            // 13: keelson.machine.v1.GetResponse
+	(*LogsRequest)(nil),            // 14: keelson.machine.v1.LogsRequest
+	(*LogsResponse)(nil),           // 15: keelson.machine.v1.LogsResponse
+	(*RestartServiceRequest)(nil),  // 16: keelson.machine.v1.RestartServiceRequest
+	(*RestartServiceResponse)(nil), // 17: keelson.machine.v1.RestartServiceResponse
+	(*RebootRequest)(nil),          // 18: keelson.machine.v1.RebootRequest
+	(*RebootResponse)(nil),         // 19: keelson.machine.v1.RebootResponse
+	(*ShutdownRequest)(nil),        // 20: keelson.machine.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 21: keelson.machine.v1.ShutdownResponse
+	(*LoadImagesRequest)(nil),      // 22: keelson.machine.v1.LoadImagesRequest
+	(*LoadImagesResponse)(nil),     // 23: keelson.machine.v1.LoadImagesResponse
+	(*ListImagesRequest)(nil),      // 24: keelson.machine.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),     // 25: keelson.machine.v1.ListImagesResponse
+	(*Image)(nil),                  // 26: keelson.machine.v1.Image
+	(*RemoveNodeRequest)(nil),      // 27: keelson.machine.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),     // 28: keelson.machine.v1.RemoveNodeResponse
+	(*ResetRequest)(nil),           // 29: keelson.machine.v1.ResetRequest
+	(*ResetResponse)(nil),          // 30: keelson.machine.v1.ResetResponse
+	(*UnlockRequest)(nil),          // 31: keelson.machine.v1.UnlockRequest
+	(*UnlockResponse)(nil),         // 32: keelson.machine.v1.UnlockResponse
+	(*ListNodesRequest)(nil),       // 33: keelson.machine.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 34: keelson.machine.v1.ListNodesResponse
+	(*JoinedNode)(nil),             // 35: keelson.machine.v1.JoinedNode
 }
 var file_keelson_machine_v1_machine_proto_depIdxs = []int32{
 	0,  // 0: keelson.machine.v1.StatusResponse.etcd:type_name -> keelson.machine.v1.EtcdRole
 	3,  // 1: keelson.machine.v1.StatusResponse.waiting_for:type_name -> keelson.machine.v1.Wait
-	22, // 2: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
-	22, // 3: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
-	31, // 4: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
+	26, // 2: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
+	26, // 3: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
+	35, // 4: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
 	1,  // 5: keelson.machine.v1.MachineService.Status:input_type -> keelson.machine.v1.StatusRequest
 	4,  // 6: keelson.machine.v1.MachineService.GetConfig:input_type -> keelson.machine.v1.GetConfigRequest
 	6,  // 7: keelson.machine.v1.MachineService.ApplyConfig:input_type -> keelson.machine.v1.ApplyConfigRequest
-	8,  // 8: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
-	10, // 9: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
-	12, // 10: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
-	14, // 11: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
-	16, // 12: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
-	18, // 13: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
-	20, // 14: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
-	23, // 15: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
-	25, // 16: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
-	27, // 17: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
-	29, // 18: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
-	2,  // 19: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
-	5,  // 20: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
-	7,  // 21: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
-	9,  // 22: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
-	11, // 23: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
-	13, // 24: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
-	15, // 25: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
-	17, // 26: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
-	19, // 27: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
-	21, // 28: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
-	24, // 29: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
-	26, // 30: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
-	28, // 31: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
-	30, // 32: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
-	19, // [19:33] is the sub-list for method output_type
-	5,  // [5:19] is the sub-list for method input_type
+	8,  // 8: keelson.machine.v1.MachineService.ConfirmConfig:input_type -> keelson.machine.v1.ConfirmConfigRequest
+	10, // 9: keelson.machine.v1.MachineService.ConfigHistory:input_type -> keelson.machine.v1.ConfigHistoryRequest
+	12, // 10: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
+	14, // 11: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
+	16, // 12: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
+	18, // 13: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
+	20, // 14: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
+	22, // 15: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
+	24, // 16: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
+	27, // 17: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
+	29, // 18: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
+	31, // 19: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
+	33, // 20: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
+	2,  // 21: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
+	5,  // 22: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
+	7,  // 23: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
+	9,  // 24: keelson.machine.v1.MachineService.ConfirmConfig:output_type -> keelson.machine.v1.ConfirmConfigResponse
+	11, // 25: keelson.machine.v1.MachineService.ConfigHistory:output_type -> keelson.machine.v1.ConfigHistoryResponse
+	13, // 26: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
+	15, // 27: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
+	17, // 28: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
+	19, // 29: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
+	21, // 30: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
+	23, // 31: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
+	25, // 32: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
+	28, // 33: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
+	30, // 34: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
+	32, // 35: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
+	34, // 36: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
+	21, // [21:37] is the sub-list for method output_type
+	5,  // [5:21] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
 	5,  // [5:5] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name
@@ -1998,7 +2156,7 @@ func file_keelson_machine_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_machine_v1_machine_proto_rawDesc), len(file_keelson_machine_v1_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,8 @@ const (
 	MachineService_Status_FullMethodName         = "/keelson.machine.v1.MachineService/Status"
 	MachineService_GetConfig_FullMethodName      = "/keelson.machine.v1.MachineService/GetConfig"
 	MachineService_ApplyConfig_FullMethodName    = "/keelson.machine.v1.MachineService/ApplyConfig"
+	MachineService_ConfirmConfig_FullMethodName  = "/keelson.machine.v1.MachineService/ConfirmConfig"
+	MachineService_ConfigHistory_FullMethodName  = "/keelson.machine.v1.MachineService/ConfigHistory"
 	MachineService_Get_FullMethodName            = "/keelson.machine.v1.MachineService/Get"
 	MachineService_Logs_FullMethodName           = "/keelson.machine.v1.MachineService/Logs"
 	MachineService_RestartService_FullMethodName = "/keelson.machine.v1.MachineService/RestartService"
@@ -48,6 +50,8 @@ type MachineServiceClient interface {
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
 	// ApplyConfig checks and stores signed documents, all of them or none.
 	ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ApplyConfigResponse, error)
+	ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error)
+	ConfigHistory(ctx context.Context, in *ConfigHistoryRequest, opts ...grpc.CallOption) (*ConfigHistoryResponse, error)
 	// Get lists the resources of one kind, and can go on to watch them.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetResponse], error)
 	// Logs streams the log of a service, of "machined" or of "kernel".
@@ -108,6 +112,26 @@ func (c *machineServiceClient) ApplyConfig(ctx context.Context, in *ApplyConfigR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ApplyConfigResponse)
 	err := c.cc.Invoke(ctx, MachineService_ApplyConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmConfigResponse)
+	err := c.cc.Invoke(ctx, MachineService_ConfirmConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) ConfigHistory(ctx context.Context, in *ConfigHistoryRequest, opts ...grpc.CallOption) (*ConfigHistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigHistoryResponse)
+	err := c.cc.Invoke(ctx, MachineService_ConfigHistory_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -258,6 +282,8 @@ type MachineServiceServer interface {
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
 	// ApplyConfig checks and stores signed documents, all of them or none.
 	ApplyConfig(context.Context, *ApplyConfigRequest) (*ApplyConfigResponse, error)
+	ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error)
+	ConfigHistory(context.Context, *ConfigHistoryRequest) (*ConfigHistoryResponse, error)
 	// Get lists the resources of one kind, and can go on to watch them.
 	Get(*GetRequest, grpc.ServerStreamingServer[GetResponse]) error
 	// Logs streams the log of a service, of "machined" or of "kernel".
@@ -302,6 +328,12 @@ func (UnimplementedMachineServiceServer) GetConfig(context.Context, *GetConfigRe
 }
 func (UnimplementedMachineServiceServer) ApplyConfig(context.Context, *ApplyConfigRequest) (*ApplyConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApplyConfig not implemented")
+}
+func (UnimplementedMachineServiceServer) ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfirmConfig not implemented")
+}
+func (UnimplementedMachineServiceServer) ConfigHistory(context.Context, *ConfigHistoryRequest) (*ConfigHistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfigHistory not implemented")
 }
 func (UnimplementedMachineServiceServer) Get(*GetRequest, grpc.ServerStreamingServer[GetResponse]) error {
 	return status.Error(codes.Unimplemented, "method Get not implemented")
@@ -407,6 +439,42 @@ func _MachineService_ApplyConfig_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MachineServiceServer).ApplyConfig(ctx, req.(*ApplyConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_ConfirmConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).ConfirmConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_ConfirmConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).ConfirmConfig(ctx, req.(*ConfirmConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_ConfigHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfigHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).ConfigHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_ConfigHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).ConfigHistory(ctx, req.(*ConfigHistoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -602,6 +670,14 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ApplyConfig",
 			Handler:    _MachineService_ApplyConfig_Handler,
+		},
+		{
+			MethodName: "ConfirmConfig",
+			Handler:    _MachineService_ConfirmConfig_Handler,
+		},
+		{
+			MethodName: "ConfigHistory",
+			Handler:    _MachineService_ConfigHistory_Handler,
 		},
 		{
 			MethodName: "RestartService",

@@ -1,0 +1,11 @@
+package machined
+
+import (
+	"github.com/keelson-os/keelson/internal/machined/graph"
+	"github.com/keelson-os/keelson/internal/machined/inspect"
+)
+
+func wireInspect(n parts) []graph.Controller {
+	n.machine.Others.Inspect = &inspect.Server{}
+	return nil
+}

@@ -1,0 +1,4 @@
+package config
+
+// Debug governs osctl debug.
+type Debug struct{}
