@@ -105,6 +105,9 @@ func (c *Choice) String() string { return c.value }
 // Type lists the words, for the help text.
 func (c *Choice) Type() string { return strings.Join(c.allowed, "|") }
 
+// Allowed returns the words.
+func (c *Choice) Allowed() []string { return c.allowed }
+
 // Set chooses a word.
 func (c *Choice) Set(value string) error {
 	for _, word := range c.allowed {

@@ -105,7 +105,7 @@ func listResources(ctx context.Context, cmd *cobra.Command, t target, request *m
 	for _, r := range all {
 		if !cli.WantsJSON(cmd) {
 			table.Row(r.Node, r.ID, r.Version, r.summary())
-		} else if err := r.printJSON(cmd.OutOrStdout()); err != nil {
+		} else if err := cli.PrintJSONLine(cmd.OutOrStdout(), r); err != nil {
 			return err
 		}
 	}
@@ -121,7 +121,7 @@ func watchResources(ctx context.Context, cmd *cobra.Command, t target, request *
 		mu.Lock()
 		defer mu.Unlock()
 		if cli.WantsJSON(cmd) {
-			return r.printJSON(cmd.OutOrStdout())
+			return cli.PrintJSONLine(cmd.OutOrStdout(), r)
 		}
 		return printf(cmd, "%s\n", cli.Clean(fmt.Sprintf("%s  %s  %s  %s", r.Node, r.ID, r.Version, r.summary())))
 	}
@@ -154,10 +154,4 @@ func (r resource) summary() string {
 		return string(r.Spec)
 	}
 	return compact.String()
-}
-
-func (r resource) printJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
 }

@@ -18,6 +18,11 @@ import (
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
+const (
+	inspectGroup  = "Inspect"
+	diagnoseGroup = "Diagnose"
+)
+
 // Main runs osctl with the process's arguments, and returns its exit code. The
 // extra commands are mounted beside the built-in ones.
 func Main(extra ...*cobra.Command) int {
@@ -53,8 +58,8 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 		}
 	}
 	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand())
-	group("Inspect", statusCommand(), getCommand(), logsCommand())
-	group("Diagnose", slices.Concat(doctorCommands(), dashboardCommands(), historyCommands(), inspectCommands(), containersCommands())...)
+	group(inspectGroup, statusCommand(), getCommand(), logsCommand())
+	group(diagnoseGroup, slices.Concat(doctorCommands(), dashboardCommands(), historyCommands(), inspectCommands(), containersCommands())...)
 	group("Access", accessCommands()...)
 	root.AddCommand(schemaCommands()...)
 	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), unlockCommand(), imagesCommand())
@@ -62,6 +67,7 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 	group("Upgrade", upgradeCommand(), rollbackCommand(), imageCommand())
 	root.AddCommand(versionCommand())
 	root.AddCommand(extra...)
+	addCompletions(root)
 	return root
 }
 
@@ -165,11 +171,19 @@ func onNodes(otherwise fallback, run func(ctx context.Context, cmd *cobra.Comman
 		if claims != nil {
 			router.UseClaims(claims)
 		}
+		if len(nodes) > 1 && reports(cmd) {
+			router.Hurry()
+		}
 		defer router.Close()
 		ctx, cancel := cli.WithTimeout(cmd)
 		defer cancel()
 		return run(ctx, cmd, target{project: p, router: router, nodes: nodes}, args)
 	}
+}
+
+// reports tells the commands that only ask nodes from those that change them, which wait longer for one.
+func reports(cmd *cobra.Command) bool {
+	return cmd.HasParent() && (cmd.Name() == "list" || cmd.Name() == "audit" || cmd.GroupID == inspectGroup || cmd.GroupID == diagnoseGroup || reports(cmd.Parent()))
 }
 
 // printf writes a result. Cobra's own Printf writes to standard error.

@@ -58,6 +58,11 @@ func (r *Router) Connect(ctx context.Context, node string) (*client.Client, erro
 }
 
 func (r *Router) dialFor(ctx context.Context, node string, grace time.Duration) (*client.Client, error) {
+	if grace == firstGrace {
+		var release func()
+		ctx, release = r.hurry.bound(ctx)
+		defer release()
+	}
 	for start := time.Now(); ; {
 		c, err := r.Dial(ctx, node)
 		if r.claiming && errors.Is(err, client.ErrBlank) {
@@ -66,7 +71,7 @@ func (r *Router) dialFor(ctx context.Context, node string, grace time.Duration) 
 			c, err = r.DialLocked(ctx, node)
 		}
 		if !errors.Is(err, client.ErrUnreachable) || time.Since(start) > grace || !Sleep(ctx, Poll) {
-			return c, err
+			return c, r.late(ctx, node, err)
 		}
 	}
 }

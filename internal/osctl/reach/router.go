@@ -37,6 +37,7 @@ type Router struct {
 	// claims and claiming are set by UseClaims, before any other use.
 	claims   map[string]identity.ClaimCode
 	claiming bool
+	hurry    *hurry
 
 	mu     sync.Mutex
 	relays map[string]*client.Client
@@ -103,6 +104,16 @@ func (r *Router) Address(node string) string {
 // Dial makes one attempt to connect to a configured node, by every route. The
 // node need not be in the cluster file. Errors match those of client.Dial.
 func (r *Router) Dial(ctx context.Context, node string) (*client.Client, error) {
+	ctx, release := r.hurry.bound(ctx)
+	defer release()
+	c, err := r.dial(ctx, node)
+	if err == nil && r.hurry != nil {
+		r.hurry.note()
+	}
+	return c, r.late(ctx, node, err)
+}
+
+func (r *Router) dial(ctx context.Context, node string) (*client.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	switch {
