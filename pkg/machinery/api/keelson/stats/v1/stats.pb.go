@@ -57,8 +57,31 @@ func (*SampleRequest) Descriptor() ([]byte, []int) {
 	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{0}
 }
 
+// A node in namespaces counts what its own processes use, out of all that its host has.
 type SampleResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time since init started. The counters start anew when it does.
+	UptimeNanoseconds uint64 `protobuf:"varint,1,opt,name=uptime_nanoseconds,json=uptimeNanoseconds,proto3" json:"uptime_nanoseconds,omitempty"`
+	Cpus              uint32 `protobuf:"varint,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// A counter, summed over the CPUs.
+	CpuNanoseconds uint64 `protobuf:"varint,3,opt,name=cpu_nanoseconds,json=cpuNanoseconds,proto3" json:"cpu_nanoseconds,omitempty"`
+	// Leaves out the caches that the kernel can drop.
+	MemoryUsedBytes  uint64 `protobuf:"varint,4,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	MemoryTotalBytes uint64 `protobuf:"varint,5,opt,name=memory_total_bytes,json=memoryTotalBytes,proto3" json:"memory_total_bytes,omitempty"`
+	// Counters, summed over the disks.
+	DiskReadBytes    uint64 `protobuf:"varint,6,opt,name=disk_read_bytes,json=diskReadBytes,proto3" json:"disk_read_bytes,omitempty"`
+	DiskWrittenBytes uint64 `protobuf:"varint,7,opt,name=disk_written_bytes,json=diskWrittenBytes,proto3" json:"disk_written_bytes,omitempty"`
+	// Counters, summed over the network cards.
+	NetworkReceivedBytes uint64 `protobuf:"varint,8,opt,name=network_received_bytes,json=networkReceivedBytes,proto3" json:"network_received_bytes,omitempty"`
+	NetworkSentBytes     uint64 `protobuf:"varint,9,opt,name=network_sent_bytes,json=networkSentBytes,proto3" json:"network_sent_bytes,omitempty"`
+	// Each file system once.
+	Volumes []*Volume `protobuf:"bytes,10,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// machined, and then the others by name.
+	Services []*Service `protobuf:"bytes,11,rep,name=services,proto3" json:"services,omitempty"`
+	// Set on a node with the etcd role.
+	Etcd *Etcd `protobuf:"bytes,12,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// Says which figures could not be read, and so are zero.
+	Problems      []string `protobuf:"bytes,13,rep,name=problems,proto3" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,13 +116,469 @@ func (*SampleResponse) Descriptor() ([]byte, []int) {
 	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *SampleResponse) GetUptimeNanoseconds() uint64 {
+	if x != nil {
+		return x.UptimeNanoseconds
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetCpuNanoseconds() uint64 {
+	if x != nil {
+		return x.CpuNanoseconds
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetMemoryTotalBytes() uint64 {
+	if x != nil {
+		return x.MemoryTotalBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetDiskReadBytes() uint64 {
+	if x != nil {
+		return x.DiskReadBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetDiskWrittenBytes() uint64 {
+	if x != nil {
+		return x.DiskWrittenBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetNetworkReceivedBytes() uint64 {
+	if x != nil {
+		return x.NetworkReceivedBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetNetworkSentBytes() uint64 {
+	if x != nil {
+		return x.NetworkSentBytes
+	}
+	return 0
+}
+
+func (x *SampleResponse) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *SampleResponse) GetServices() []*Service {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *SampleResponse) GetEtcd() *Etcd {
+	if x != nil {
+		return x.Etcd
+	}
+	return nil
+}
+
+func (x *SampleResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+// Volume is a writable partition or an extra disk.
+type Volume struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	SizeBytes      uint64                 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	AvailableBytes uint64                 `protobuf:"varint,3,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
+	// The volume is a folder of the host, and the figures are those of the host's file system.
+	OnHost        bool `protobuf:"varint,4,opt,name=on_host,json=onHost,proto3" json:"on_host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Volume) Reset() {
+	*x = Volume{}
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Volume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Volume) ProtoMessage() {}
+
+func (x *Volume) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Volume.ProtoReflect.Descriptor instead.
+func (*Volume) Descriptor() ([]byte, []int) {
+	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Volume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Volume) GetSizeBytes() uint64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *Volume) GetAvailableBytes() uint64 {
+	if x != nil {
+		return x.AvailableBytes
+	}
+	return 0
+}
+
+func (x *Volume) GetOnHost() bool {
+	if x != nil {
+		return x.OnHost
+	}
+	return false
+}
+
+// Service is a process that the node keeps running.
+type Service struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Running  bool                   `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	Healthy  bool                   `protobuf:"varint,3,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Restarts uint32                 `protobuf:"varint,4,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// A counter.
+	CpuNanoseconds uint64 `protobuf:"varint,5,opt,name=cpu_nanoseconds,json=cpuNanoseconds,proto3" json:"cpu_nanoseconds,omitempty"`
+	MemoryBytes    uint64 `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Service) Reset() {
+	*x = Service{}
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Service) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Service) ProtoMessage() {}
+
+func (x *Service) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Service.ProtoReflect.Descriptor instead.
+func (*Service) Descriptor() ([]byte, []int) {
+	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Service) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Service) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *Service) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *Service) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Service) GetCpuNanoseconds() uint64 {
+	if x != nil {
+		return x.CpuNanoseconds
+	}
+	return 0
+}
+
+func (x *Service) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+// Etcd is the cluster as the node's own member sees it.
+type Etcd struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's member votes, and is part of a quorum.
+	Healthy bool `protobuf:"varint,1,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// By name.
+	Members []*EtcdMember `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// These three are zero while the member does not answer.
+	DatabaseBytes uint64 `protobuf:"varint,3,opt,name=database_bytes,json=databaseBytes,proto3" json:"database_bytes,omitempty"`
+	QuotaBytes    uint64 `protobuf:"varint,4,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
+	Revision      uint64 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// etcd's alarms, whichever member raised them.
+	Full          bool `protobuf:"varint,6,opt,name=full,proto3" json:"full,omitempty"`
+	Corrupt       bool `protobuf:"varint,7,opt,name=corrupt,proto3" json:"corrupt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Etcd) Reset() {
+	*x = Etcd{}
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Etcd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Etcd) ProtoMessage() {}
+
+func (x *Etcd) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Etcd.ProtoReflect.Descriptor instead.
+func (*Etcd) Descriptor() ([]byte, []int) {
+	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Etcd) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *Etcd) GetMembers() []*EtcdMember {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Etcd) GetDatabaseBytes() uint64 {
+	if x != nil {
+		return x.DatabaseBytes
+	}
+	return 0
+}
+
+func (x *Etcd) GetQuotaBytes() uint64 {
+	if x != nil {
+		return x.QuotaBytes
+	}
+	return 0
+}
+
+func (x *Etcd) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Etcd) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *Etcd) GetCorrupt() bool {
+	if x != nil {
+		return x.Corrupt
+	}
+	return false
+}
+
+// EtcdMember is one of the members that etcd lists.
+type EtcdMember struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Learner bool                   `protobuf:"varint,2,opt,name=learner,proto3" json:"learner,omitempty"`
+	Leader  bool                   `protobuf:"varint,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	// It passes the checks of this node's balancer, as only a voter in a quorum does.
+	Healthy       bool `protobuf:"varint,4,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EtcdMember) Reset() {
+	*x = EtcdMember{}
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EtcdMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EtcdMember) ProtoMessage() {}
+
+func (x *EtcdMember) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_stats_v1_stats_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EtcdMember.ProtoReflect.Descriptor instead.
+func (*EtcdMember) Descriptor() ([]byte, []int) {
+	return file_keelson_stats_v1_stats_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *EtcdMember) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EtcdMember) GetLearner() bool {
+	if x != nil {
+		return x.Learner
+	}
+	return false
+}
+
+func (x *EtcdMember) GetLeader() bool {
+	if x != nil {
+		return x.Leader
+	}
+	return false
+}
+
+func (x *EtcdMember) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
 var File_keelson_stats_v1_stats_proto protoreflect.FileDescriptor
 
 const file_keelson_stats_v1_stats_proto_rawDesc = "" +
 	"\n" +
 	"\x1ckeelson/stats/v1/stats.proto\x12\x10keelson.stats.v1\"\x0f\n" +
-	"\rSampleRequest\"\x10\n" +
-	"\x0eSampleResponse2[\n" +
+	"\rSampleRequest\"\xc3\x04\n" +
+	"\x0eSampleResponse\x12-\n" +
+	"\x12uptime_nanoseconds\x18\x01 \x01(\x04R\x11uptimeNanoseconds\x12\x12\n" +
+	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12'\n" +
+	"\x0fcpu_nanoseconds\x18\x03 \x01(\x04R\x0ecpuNanoseconds\x12*\n" +
+	"\x11memory_used_bytes\x18\x04 \x01(\x04R\x0fmemoryUsedBytes\x12,\n" +
+	"\x12memory_total_bytes\x18\x05 \x01(\x04R\x10memoryTotalBytes\x12&\n" +
+	"\x0fdisk_read_bytes\x18\x06 \x01(\x04R\rdiskReadBytes\x12,\n" +
+	"\x12disk_written_bytes\x18\a \x01(\x04R\x10diskWrittenBytes\x124\n" +
+	"\x16network_received_bytes\x18\b \x01(\x04R\x14networkReceivedBytes\x12,\n" +
+	"\x12network_sent_bytes\x18\t \x01(\x04R\x10networkSentBytes\x122\n" +
+	"\avolumes\x18\n" +
+	" \x03(\v2\x18.keelson.stats.v1.VolumeR\avolumes\x125\n" +
+	"\bservices\x18\v \x03(\v2\x19.keelson.stats.v1.ServiceR\bservices\x12*\n" +
+	"\x04etcd\x18\f \x01(\v2\x16.keelson.stats.v1.EtcdR\x04etcd\x12\x1a\n" +
+	"\bproblems\x18\r \x03(\tR\bproblems\"}\n" +
+	"\x06Volume\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x02 \x01(\x04R\tsizeBytes\x12'\n" +
+	"\x0favailable_bytes\x18\x03 \x01(\x04R\x0eavailableBytes\x12\x17\n" +
+	"\aon_host\x18\x04 \x01(\bR\x06onHost\"\xb9\x01\n" +
+	"\aService\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\bR\arunning\x12\x18\n" +
+	"\ahealthy\x18\x03 \x01(\bR\ahealthy\x12\x1a\n" +
+	"\brestarts\x18\x04 \x01(\rR\brestarts\x12'\n" +
+	"\x0fcpu_nanoseconds\x18\x05 \x01(\x04R\x0ecpuNanoseconds\x12!\n" +
+	"\fmemory_bytes\x18\x06 \x01(\x04R\vmemoryBytes\"\xea\x01\n" +
+	"\x04Etcd\x12\x18\n" +
+	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x126\n" +
+	"\amembers\x18\x02 \x03(\v2\x1c.keelson.stats.v1.EtcdMemberR\amembers\x12%\n" +
+	"\x0edatabase_bytes\x18\x03 \x01(\x04R\rdatabaseBytes\x12\x1f\n" +
+	"\vquota_bytes\x18\x04 \x01(\x04R\n" +
+	"quotaBytes\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\x04R\brevision\x12\x12\n" +
+	"\x04full\x18\x06 \x01(\bR\x04full\x12\x18\n" +
+	"\acorrupt\x18\a \x01(\bR\acorrupt\"l\n" +
+	"\n" +
+	"EtcdMember\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\alearner\x18\x02 \x01(\bR\alearner\x12\x16\n" +
+	"\x06leader\x18\x03 \x01(\bR\x06leader\x12\x18\n" +
+	"\ahealthy\x18\x04 \x01(\bR\ahealthy2[\n" +
 	"\fStatsService\x12K\n" +
 	"\x06Sample\x12\x1f.keelson.stats.v1.SampleRequest\x1a .keelson.stats.v1.SampleResponseBJZHgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/stats/v1;statsv1b\x06proto3"
 
@@ -115,19 +594,27 @@ func file_keelson_stats_v1_stats_proto_rawDescGZIP() []byte {
 	return file_keelson_stats_v1_stats_proto_rawDescData
 }
 
-var file_keelson_stats_v1_stats_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_keelson_stats_v1_stats_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_keelson_stats_v1_stats_proto_goTypes = []any{
 	(*SampleRequest)(nil),  // 0: keelson.stats.v1.SampleRequest
 	(*SampleResponse)(nil), // 1: keelson.stats.v1.SampleResponse
+	(*Volume)(nil),         // 2: keelson.stats.v1.Volume
+	(*Service)(nil),        // 3: keelson.stats.v1.Service
+	(*Etcd)(nil),           // 4: keelson.stats.v1.Etcd
+	(*EtcdMember)(nil),     // 5: keelson.stats.v1.EtcdMember
 }
 var file_keelson_stats_v1_stats_proto_depIdxs = []int32{
-	0, // 0: keelson.stats.v1.StatsService.Sample:input_type -> keelson.stats.v1.SampleRequest
-	1, // 1: keelson.stats.v1.StatsService.Sample:output_type -> keelson.stats.v1.SampleResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: keelson.stats.v1.SampleResponse.volumes:type_name -> keelson.stats.v1.Volume
+	3, // 1: keelson.stats.v1.SampleResponse.services:type_name -> keelson.stats.v1.Service
+	4, // 2: keelson.stats.v1.SampleResponse.etcd:type_name -> keelson.stats.v1.Etcd
+	5, // 3: keelson.stats.v1.Etcd.members:type_name -> keelson.stats.v1.EtcdMember
+	0, // 4: keelson.stats.v1.StatsService.Sample:input_type -> keelson.stats.v1.SampleRequest
+	1, // 5: keelson.stats.v1.StatsService.Sample:output_type -> keelson.stats.v1.SampleResponse
+	5, // [5:6] is the sub-list for method output_type
+	4, // [4:5] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_keelson_stats_v1_stats_proto_init() }
@@ -141,7 +628,7 @@ func file_keelson_stats_v1_stats_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_stats_v1_stats_proto_rawDesc), len(file_keelson_stats_v1_stats_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

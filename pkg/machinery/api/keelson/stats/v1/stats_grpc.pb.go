@@ -25,7 +25,11 @@ const (
 // StatsServiceClient is the client API for StatsService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// StatsService tells how busy a node is.
 type StatsServiceClient interface {
+	// Sample reads the node's figures now. The node keeps no history: a rate is the
+	// difference of a counter between two samples, over that of uptime_nanoseconds.
 	Sample(ctx context.Context, in *SampleRequest, opts ...grpc.CallOption) (*SampleResponse, error)
 }
 
@@ -50,7 +54,11 @@ func (c *statsServiceClient) Sample(ctx context.Context, in *SampleRequest, opts
 // StatsServiceServer is the server API for StatsService service.
 // All implementations must embed UnimplementedStatsServiceServer
 // for forward compatibility.
+//
+// StatsService tells how busy a node is.
 type StatsServiceServer interface {
+	// Sample reads the node's figures now. The node keeps no history: a rate is the
+	// difference of a counter between two samples, over that of uptime_nanoseconds.
 	Sample(context.Context, *SampleRequest) (*SampleResponse, error)
 	mustEmbedUnimplementedStatsServiceServer()
 }
