@@ -58,7 +58,9 @@ func (*ProcessesRequest) Descriptor() ([]byte, []int) {
 }
 
 type ProcessesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of PID.
+	Processes     []*Process `protobuf:"bytes,1,rep,name=processes,proto3" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +95,153 @@ func (*ProcessesResponse) Descriptor() ([]byte, []int) {
 	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *ProcessesResponse) GetProcesses() []*Process {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
+type Process struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Pid    uint32                 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Parent uint32                 `protobuf:"varint,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The effective user ID.
+	User uint32 `protobuf:"varint,3,opt,name=user,proto3" json:"user,omitempty"`
+	// The kernel's letter, such as R for running, S for sleeping or D for waiting on a disk.
+	State   string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	Threads uint32 `protobuf:"varint,5,opt,name=threads,proto3" json:"threads,omitempty"`
+	// The CPU time used since its start.
+	CpuSeconds    float64 `protobuf:"fixed64,6,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	ResidentBytes uint64  `protobuf:"varint,7,opt,name=resident_bytes,json=residentBytes,proto3" json:"resident_bytes,omitempty"`
+	// The kernel's name for it, of up to 15 bytes.
+	Name string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	// Set only for a service's own process: any other command line may hold a secret.
+	Args []string `protobuf:"bytes,9,rep,name=args,proto3" json:"args,omitempty"`
+	// The service in whose cgroup it runs.
+	Service string `protobuf:"bytes,10,opt,name=service,proto3" json:"service,omitempty"`
+	// The pod in whose cgroup it runs, as NAMESPACE/NAME or else by its UID.
+	Pod string `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Seconds since 1970.
+	Started       int64 `protobuf:"varint,12,opt,name=started,proto3" json:"started,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Process) Reset() {
+	*x = Process{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Process) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Process) ProtoMessage() {}
+
+func (x *Process) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Process.ProtoReflect.Descriptor instead.
+func (*Process) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Process) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Process) GetParent() uint32 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *Process) GetUser() uint32 {
+	if x != nil {
+		return x.User
+	}
+	return 0
+}
+
+func (x *Process) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Process) GetThreads() uint32 {
+	if x != nil {
+		return x.Threads
+	}
+	return 0
+}
+
+func (x *Process) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *Process) GetResidentBytes() uint64 {
+	if x != nil {
+		return x.ResidentBytes
+	}
+	return 0
+}
+
+func (x *Process) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Process) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Process) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Process) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *Process) GetStarted() int64 {
+	if x != nil {
+		return x.Started
+	}
+	return 0
+}
+
 type MountsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -101,7 +250,7 @@ type MountsRequest struct {
 
 func (x *MountsRequest) Reset() {
 	*x = MountsRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[2]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +262,7 @@ func (x *MountsRequest) String() string {
 func (*MountsRequest) ProtoMessage() {}
 
 func (x *MountsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[2]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,18 +275,19 @@ func (x *MountsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountsRequest.ProtoReflect.Descriptor instead.
 func (*MountsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{2}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{3}
 }
 
 type MountsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Mounts        []*Mount               `protobuf:"bytes,1,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MountsResponse) Reset() {
 	*x = MountsResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[3]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +299,7 @@ func (x *MountsResponse) String() string {
 func (*MountsResponse) ProtoMessage() {}
 
 func (x *MountsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[3]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,18 +312,99 @@ func (x *MountsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountsResponse.ProtoReflect.Descriptor instead.
 func (*MountsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{3}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MountsResponse) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Empty if it is the host's, or may hold a password.
+	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	Type   string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	// The options that any mount has, such as "ro" and "shared". A file system's own are left out.
+	Options       []string `protobuf:"bytes,4,rep,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Mount) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Mount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Mount) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Mount) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
 }
 
 type DiskUsageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A folder to measure. Without one, the answer has the file systems.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// How many levels of folders below path to name.
+	Depth         uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DiskUsageRequest) Reset() {
 	*x = DiskUsageRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[4]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -185,7 +416,7 @@ func (x *DiskUsageRequest) String() string {
 func (*DiskUsageRequest) ProtoMessage() {}
 
 func (x *DiskUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[4]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -198,18 +429,35 @@ func (x *DiskUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskUsageRequest.ProtoReflect.Descriptor instead.
 func (*DiskUsageRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{4}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DiskUsageRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DiskUsageRequest) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
 }
 
 type DiskUsageResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	FileSystems []*FileSystem          `protobuf:"bytes,1,rep,name=file_systems,json=fileSystems,proto3" json:"file_systems,omitempty"`
+	// The largest come first, and only the first 1000.
+	Folders       []*Folder `protobuf:"bytes,2,rep,name=folders,proto3" json:"folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DiskUsageResponse) Reset() {
 	*x = DiskUsageResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[5]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -221,7 +469,7 @@ func (x *DiskUsageResponse) String() string {
 func (*DiskUsageResponse) ProtoMessage() {}
 
 func (x *DiskUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[5]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -234,18 +482,181 @@ func (x *DiskUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskUsageResponse.ProtoReflect.Descriptor instead.
 func (*DiskUsageResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{5}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DiskUsageResponse) GetFileSystems() []*FileSystem {
+	if x != nil {
+		return x.FileSystems
+	}
+	return nil
+}
+
+func (x *DiskUsageResponse) GetFolders() []*Folder {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
+type FileSystem struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Mount     *Mount                 `protobuf:"bytes,1,opt,name=mount,proto3" json:"mount,omitempty"`
+	Bytes     uint64                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	UsedBytes uint64                 `protobuf:"varint,3,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	// What users other than root may still take.
+	AvailableBytes uint64 `protobuf:"varint,4,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
+	Inodes         uint64 `protobuf:"varint,5,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	UsedInodes     uint64 `protobuf:"varint,6,opt,name=used_inodes,json=usedInodes,proto3" json:"used_inodes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *FileSystem) Reset() {
+	*x = FileSystem{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileSystem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileSystem) ProtoMessage() {}
+
+func (x *FileSystem) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileSystem.ProtoReflect.Descriptor instead.
+func (*FileSystem) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *FileSystem) GetMount() *Mount {
+	if x != nil {
+		return x.Mount
+	}
+	return nil
+}
+
+func (x *FileSystem) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *FileSystem) GetUsedBytes() uint64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *FileSystem) GetAvailableBytes() uint64 {
+	if x != nil {
+		return x.AvailableBytes
+	}
+	return 0
+}
+
+func (x *FileSystem) GetInodes() uint64 {
+	if x != nil {
+		return x.Inodes
+	}
+	return 0
+}
+
+func (x *FileSystem) GetUsedInodes() uint64 {
+	if x != nil {
+		return x.UsedInodes
+	}
+	return 0
+}
+
+// Folder counts all that lies below a path, but for other mounts.
+type Folder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The space taken on disk.
+	Bytes         uint64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Inodes        uint64 `protobuf:"varint,3,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Folder) Reset() {
+	*x = Folder{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Folder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Folder) ProtoMessage() {}
+
+func (x *Folder) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Folder.ProtoReflect.Descriptor instead.
+func (*Folder) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Folder) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Folder) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Folder) GetInodes() uint64 {
+	if x != nil {
+		return x.Inodes
+	}
+	return 0
 }
 
 type SocketsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leave out the sockets that are connected.
+	Listening     bool `protobuf:"varint,1,opt,name=listening,proto3" json:"listening,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SocketsRequest) Reset() {
 	*x = SocketsRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[6]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +668,7 @@ func (x *SocketsRequest) String() string {
 func (*SocketsRequest) ProtoMessage() {}
 
 func (x *SocketsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[6]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,18 +681,26 @@ func (x *SocketsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SocketsRequest.ProtoReflect.Descriptor instead.
 func (*SocketsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{6}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SocketsRequest) GetListening() bool {
+	if x != nil {
+		return x.Listening
+	}
+	return false
 }
 
 type SocketsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sockets       []*Socket              `protobuf:"bytes,1,rep,name=sockets,proto3" json:"sockets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SocketsResponse) Reset() {
 	*x = SocketsResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[7]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +712,7 @@ func (x *SocketsResponse) String() string {
 func (*SocketsResponse) ProtoMessage() {}
 
 func (x *SocketsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[7]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +725,120 @@ func (x *SocketsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SocketsResponse.ProtoReflect.Descriptor instead.
 func (*SocketsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{7}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SocketsResponse) GetSockets() []*Socket {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
+type Socket struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "tcp" or "udp".
+	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// ADDRESS:PORT.
+	Local string `protobuf:"bytes,2,opt,name=local,proto3" json:"local,omitempty"`
+	// Empty unless it is connected.
+	Remote string `protobuf:"bytes,3,opt,name=remote,proto3" json:"remote,omitempty"`
+	// Such as "listen", "established" or "time-wait".
+	State        string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	ReceiveQueue uint64 `protobuf:"varint,5,opt,name=receive_queue,json=receiveQueue,proto3" json:"receive_queue,omitempty"`
+	SendQueue    uint64 `protobuf:"varint,6,opt,name=send_queue,json=sendQueue,proto3" json:"send_queue,omitempty"`
+	// Zero if no process holds it.
+	Pid uint32 `protobuf:"varint,7,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The name of that process, or of its service.
+	Process       string `protobuf:"bytes,8,opt,name=process,proto3" json:"process,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Socket) Reset() {
+	*x = Socket{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Socket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Socket) ProtoMessage() {}
+
+func (x *Socket) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Socket.ProtoReflect.Descriptor instead.
+func (*Socket) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Socket) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *Socket) GetLocal() string {
+	if x != nil {
+		return x.Local
+	}
+	return ""
+}
+
+func (x *Socket) GetRemote() string {
+	if x != nil {
+		return x.Remote
+	}
+	return ""
+}
+
+func (x *Socket) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Socket) GetReceiveQueue() uint64 {
+	if x != nil {
+		return x.ReceiveQueue
+	}
+	return 0
+}
+
+func (x *Socket) GetSendQueue() uint64 {
+	if x != nil {
+		return x.SendQueue
+	}
+	return 0
+}
+
+func (x *Socket) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Socket) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
 }
 
 type RoutesRequest struct {
@@ -317,7 +849,7 @@ type RoutesRequest struct {
 
 func (x *RoutesRequest) Reset() {
 	*x = RoutesRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[8]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +861,7 @@ func (x *RoutesRequest) String() string {
 func (*RoutesRequest) ProtoMessage() {}
 
 func (x *RoutesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[8]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,18 +874,19 @@ func (x *RoutesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesRequest.ProtoReflect.Descriptor instead.
 func (*RoutesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{8}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{13}
 }
 
 type RoutesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Routes        []*Route               `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RoutesResponse) Reset() {
 	*x = RoutesResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[9]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +898,7 @@ func (x *RoutesResponse) String() string {
 func (*RoutesResponse) ProtoMessage() {}
 
 func (x *RoutesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[9]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +911,120 @@ func (x *RoutesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesResponse.ProtoReflect.Descriptor instead.
 func (*RoutesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{9}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RoutesResponse) GetRoutes() []*Route {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+// Route is one way to a destination. One with several next hops is listed once for each.
+type Route struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A prefix, such as "0.0.0.0/0".
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	Gateway     string `protobuf:"bytes,2,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	Link        string `protobuf:"bytes,3,opt,name=link,proto3" json:"link,omitempty"`
+	// The address that the node prefers to send from.
+	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	Metric uint32 `protobuf:"varint,5,opt,name=metric,proto3" json:"metric,omitempty"`
+	// "main", "local" or a number.
+	Table string `protobuf:"bytes,6,opt,name=table,proto3" json:"table,omitempty"`
+	// Such as "unicast" or "blackhole".
+	Type string `protobuf:"bytes,7,opt,name=type,proto3" json:"type,omitempty"`
+	// Who made it, such as "kernel" or "dhcp".
+	Protocol      string `protobuf:"bytes,8,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Route) Reset() {
+	*x = Route{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Route) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Route) ProtoMessage() {}
+
+func (x *Route) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Route.ProtoReflect.Descriptor instead.
+func (*Route) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Route) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Route) GetGateway() string {
+	if x != nil {
+		return x.Gateway
+	}
+	return ""
+}
+
+func (x *Route) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
+func (x *Route) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Route) GetMetric() uint32 {
+	if x != nil {
+		return x.Metric
+	}
+	return 0
+}
+
+func (x *Route) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *Route) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Route) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
 }
 
 type GraphRequest struct {
@@ -389,7 +1035,7 @@ type GraphRequest struct {
 
 func (x *GraphRequest) Reset() {
 	*x = GraphRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[10]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +1047,7 @@ func (x *GraphRequest) String() string {
 func (*GraphRequest) ProtoMessage() {}
 
 func (x *GraphRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[10]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,18 +1060,20 @@ func (x *GraphRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphRequest.ProtoReflect.Descriptor instead.
 func (*GraphRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{10}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{16}
 }
 
 type GraphResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Causes come before their effects.
+	Controllers   []*Controller `protobuf:"bytes,1,rep,name=controllers,proto3" json:"controllers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GraphResponse) Reset() {
 	*x = GraphResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[11]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +1085,7 @@ func (x *GraphResponse) String() string {
 func (*GraphResponse) ProtoMessage() {}
 
 func (x *GraphResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[11]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,18 +1098,151 @@ func (x *GraphResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphResponse.ProtoReflect.Descriptor instead.
 func (*GraphResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{11}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GraphResponse) GetControllers() []*Controller {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+type Controller struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The kinds that it reads and writes, as MachineService.Get takes them.
+	Inputs  []string `protobuf:"bytes,2,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	Outputs []string `protobuf:"bytes,3,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// Empty unless it is blocked.
+	Waits         []*Wait `protobuf:"bytes,4,rep,name=waits,proto3" json:"waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Controller) Reset() {
+	*x = Controller{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Controller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Controller) ProtoMessage() {}
+
+func (x *Controller) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Controller.ProtoReflect.Descriptor instead.
+func (*Controller) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Controller) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Controller) GetInputs() []string {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Controller) GetOutputs() []string {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *Controller) GetWaits() []*Wait {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
+type Wait struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Completes the words "waiting for", or is a sentence if fault is set.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Only another config can mend it.
+	Fault         bool `protobuf:"varint,2,opt,name=fault,proto3" json:"fault,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wait) Reset() {
+	*x = Wait{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wait) ProtoMessage() {}
+
+func (x *Wait) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wait.ProtoReflect.Descriptor instead.
+func (*Wait) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Wait) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Wait) GetFault() bool {
+	if x != nil {
+		return x.Fault
+	}
+	return false
 }
 
 type ListFilesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An absolute path. Links in it are followed.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListFilesRequest) Reset() {
 	*x = ListFilesRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[12]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +1254,7 @@ func (x *ListFilesRequest) String() string {
 func (*ListFilesRequest) ProtoMessage() {}
 
 func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[12]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,18 +1267,27 @@ func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListFilesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{12}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListFilesRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 type ListFilesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In no order.
+	Files         []*File `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListFilesResponse) Reset() {
 	*x = ListFilesResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[13]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +1299,7 @@ func (x *ListFilesResponse) String() string {
 func (*ListFilesResponse) ProtoMessage() {}
 
 func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[13]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,18 +1312,123 @@ func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListFilesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{13}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListFilesResponse) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+type File struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where it really lies. Bytes that are not UTF-8 are replaced.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Its type and permissions, as in "drwxr-xr-x".
+	Mode  string `protobuf:"bytes,2,opt,name=mode,proto3" json:"mode,omitempty"`
+	User  uint32 `protobuf:"varint,3,opt,name=user,proto3" json:"user,omitempty"`
+	Group uint32 `protobuf:"varint,4,opt,name=group,proto3" json:"group,omitempty"`
+	Bytes uint64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Seconds since 1970.
+	Modified int64 `protobuf:"varint,6,opt,name=modified,proto3" json:"modified,omitempty"`
+	// Where a symbolic link points.
+	Target        string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *File) Reset() {
+	*x = File{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*File) ProtoMessage() {}
+
+func (x *File) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use File.ProtoReflect.Descriptor instead.
+func (*File) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *File) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *File) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *File) GetUser() uint32 {
+	if x != nil {
+		return x.User
+	}
+	return 0
+}
+
+func (x *File) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *File) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *File) GetModified() int64 {
+	if x != nil {
+		return x.Modified
+	}
+	return 0
+}
+
+func (x *File) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
 }
 
 type ReadFileRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An absolute path. Links in it are followed.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[14]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +1440,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[14]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,18 +1453,26 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{14}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ReadFileRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 type ReadFileResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[15]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +1484,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[15]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,18 +1497,34 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{15}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ReadFileResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
 }
 
 type CaptureRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A link's name. Empty or "any" stands for all.
+	Link string `protobuf:"bytes,1,opt,name=link,proto3" json:"link,omitempty"`
+	// In the language of tcpdump: protocols, host, net, port, portrange, src, dst, and, or, not.
+	Filter string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// How many bytes of each packet to keep. Zero keeps all.
+	SnapLength uint32 `protobuf:"varint,3,opt,name=snap_length,json=snapLength,proto3" json:"snap_length,omitempty"`
+	// If not zero, end after this long, or after this many packets.
+	Milliseconds  uint64 `protobuf:"varint,4,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
+	Count         uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[16]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +1536,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[16]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,18 +1549,60 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{16}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{25}
 }
 
+func (x *CaptureRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
+func (x *CaptureRequest) GetFilter() string {
+	if x != nil {
+		return x.Filter
+	}
+	return ""
+}
+
+func (x *CaptureRequest) GetSnapLength() uint32 {
+	if x != nil {
+		return x.SnapLength
+	}
+	return 0
+}
+
+func (x *CaptureRequest) GetMilliseconds() uint64 {
+	if x != nil {
+		return x.Milliseconds
+	}
+	return 0
+}
+
+func (x *CaptureRequest) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// The first message comes once the capture has begun, and has no packets.
 type CaptureResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message: pcap's LINKTYPE of all packets, and their greatest length.
+	LinkType   uint32    `protobuf:"varint,1,opt,name=link_type,json=linkType,proto3" json:"link_type,omitempty"`
+	SnapLength uint32    `protobuf:"varint,2,opt,name=snap_length,json=snapLength,proto3" json:"snap_length,omitempty"`
+	Packets    []*Packet `protobuf:"bytes,3,rep,name=packets,proto3" json:"packets,omitempty"`
+	// How many packets have been lost so far, as they came faster than they could be sent.
+	Dropped       uint64 `protobuf:"varint,4,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CaptureResponse) Reset() {
 	*x = CaptureResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[17]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +1614,7 @@ func (x *CaptureResponse) String() string {
 func (*CaptureResponse) ProtoMessage() {}
 
 func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[17]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +1627,97 @@ func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureResponse.ProtoReflect.Descriptor instead.
 func (*CaptureResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{17}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *CaptureResponse) GetLinkType() uint32 {
+	if x != nil {
+		return x.LinkType
+	}
+	return 0
+}
+
+func (x *CaptureResponse) GetSnapLength() uint32 {
+	if x != nil {
+		return x.SnapLength
+	}
+	return 0
+}
+
+func (x *CaptureResponse) GetPackets() []*Packet {
+	if x != nil {
+		return x.Packets
+	}
+	return nil
+}
+
+func (x *CaptureResponse) GetDropped() uint64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+type Packet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nanoseconds since 1970, by the node's clock.
+	Time int64 `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	// Its length before it was cut to snap_length.
+	Length        uint32 `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Packet) Reset() {
+	*x = Packet{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Packet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Packet) ProtoMessage() {}
+
+func (x *Packet) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Packet.ProtoReflect.Descriptor instead.
+func (*Packet) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Packet) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Packet) GetLength() uint32 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *Packet) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
 }
 
 var File_keelson_inspect_v1_inspect_proto protoreflect.FileDescriptor
@@ -674,24 +1725,123 @@ var File_keelson_inspect_v1_inspect_proto protoreflect.FileDescriptor
 const file_keelson_inspect_v1_inspect_proto_rawDesc = "" +
 	"\n" +
 	" keelson/inspect/v1/inspect.proto\x12\x12keelson.inspect.v1\"\x12\n" +
-	"\x10ProcessesRequest\"\x13\n" +
-	"\x11ProcessesResponse\"\x0f\n" +
-	"\rMountsRequest\"\x10\n" +
-	"\x0eMountsResponse\"\x12\n" +
-	"\x10DiskUsageRequest\"\x13\n" +
-	"\x11DiskUsageResponse\"\x10\n" +
-	"\x0eSocketsRequest\"\x11\n" +
-	"\x0fSocketsResponse\"\x0f\n" +
-	"\rRoutesRequest\"\x10\n" +
-	"\x0eRoutesResponse\"\x0e\n" +
-	"\fGraphRequest\"\x0f\n" +
-	"\rGraphResponse\"\x12\n" +
-	"\x10ListFilesRequest\"\x13\n" +
-	"\x11ListFilesResponse\"\x11\n" +
-	"\x0fReadFileRequest\"\x12\n" +
-	"\x10ReadFileResponse\"\x10\n" +
-	"\x0eCaptureRequest\"\x11\n" +
-	"\x0fCaptureResponse2\x93\x06\n" +
+	"\x10ProcessesRequest\"N\n" +
+	"\x11ProcessesResponse\x129\n" +
+	"\tprocesses\x18\x01 \x03(\v2\x1b.keelson.inspect.v1.ProcessR\tprocesses\"\xad\x02\n" +
+	"\aProcess\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x16\n" +
+	"\x06parent\x18\x02 \x01(\rR\x06parent\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\rR\x04user\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12\x18\n" +
+	"\athreads\x18\x05 \x01(\rR\athreads\x12\x1f\n" +
+	"\vcpu_seconds\x18\x06 \x01(\x01R\n" +
+	"cpuSeconds\x12%\n" +
+	"\x0eresident_bytes\x18\a \x01(\x04R\rresidentBytes\x12\x12\n" +
+	"\x04name\x18\b \x01(\tR\x04name\x12\x12\n" +
+	"\x04args\x18\t \x03(\tR\x04args\x12\x18\n" +
+	"\aservice\x18\n" +
+	" \x01(\tR\aservice\x12\x10\n" +
+	"\x03pod\x18\v \x01(\tR\x03pod\x12\x18\n" +
+	"\astarted\x18\f \x01(\x03R\astarted\"\x0f\n" +
+	"\rMountsRequest\"C\n" +
+	"\x0eMountsResponse\x121\n" +
+	"\x06mounts\x18\x01 \x03(\v2\x19.keelson.inspect.v1.MountR\x06mounts\"a\n" +
+	"\x05Mount\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\tR\x06source\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n" +
+	"\aoptions\x18\x04 \x03(\tR\aoptions\"<\n" +
+	"\x10DiskUsageRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\"\x8c\x01\n" +
+	"\x11DiskUsageResponse\x12A\n" +
+	"\ffile_systems\x18\x01 \x03(\v2\x1e.keelson.inspect.v1.FileSystemR\vfileSystems\x124\n" +
+	"\afolders\x18\x02 \x03(\v2\x1a.keelson.inspect.v1.FolderR\afolders\"\xd4\x01\n" +
+	"\n" +
+	"FileSystem\x12/\n" +
+	"\x05mount\x18\x01 \x01(\v2\x19.keelson.inspect.v1.MountR\x05mount\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x03 \x01(\x04R\tusedBytes\x12'\n" +
+	"\x0favailable_bytes\x18\x04 \x01(\x04R\x0eavailableBytes\x12\x16\n" +
+	"\x06inodes\x18\x05 \x01(\x04R\x06inodes\x12\x1f\n" +
+	"\vused_inodes\x18\x06 \x01(\x04R\n" +
+	"usedInodes\"J\n" +
+	"\x06Folder\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x16\n" +
+	"\x06inodes\x18\x03 \x01(\x04R\x06inodes\".\n" +
+	"\x0eSocketsRequest\x12\x1c\n" +
+	"\tlistening\x18\x01 \x01(\bR\tlistening\"G\n" +
+	"\x0fSocketsResponse\x124\n" +
+	"\asockets\x18\x01 \x03(\v2\x1a.keelson.inspect.v1.SocketR\asockets\"\xd8\x01\n" +
+	"\x06Socket\x12\x1a\n" +
+	"\bprotocol\x18\x01 \x01(\tR\bprotocol\x12\x14\n" +
+	"\x05local\x18\x02 \x01(\tR\x05local\x12\x16\n" +
+	"\x06remote\x18\x03 \x01(\tR\x06remote\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12#\n" +
+	"\rreceive_queue\x18\x05 \x01(\x04R\freceiveQueue\x12\x1d\n" +
+	"\n" +
+	"send_queue\x18\x06 \x01(\x04R\tsendQueue\x12\x10\n" +
+	"\x03pid\x18\a \x01(\rR\x03pid\x12\x18\n" +
+	"\aprocess\x18\b \x01(\tR\aprocess\"\x0f\n" +
+	"\rRoutesRequest\"C\n" +
+	"\x0eRoutesResponse\x121\n" +
+	"\x06routes\x18\x01 \x03(\v2\x19.keelson.inspect.v1.RouteR\x06routes\"\xcd\x01\n" +
+	"\x05Route\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x18\n" +
+	"\agateway\x18\x02 \x01(\tR\agateway\x12\x12\n" +
+	"\x04link\x18\x03 \x01(\tR\x04link\x12\x16\n" +
+	"\x06source\x18\x04 \x01(\tR\x06source\x12\x16\n" +
+	"\x06metric\x18\x05 \x01(\rR\x06metric\x12\x14\n" +
+	"\x05table\x18\x06 \x01(\tR\x05table\x12\x12\n" +
+	"\x04type\x18\a \x01(\tR\x04type\x12\x1a\n" +
+	"\bprotocol\x18\b \x01(\tR\bprotocol\"\x0e\n" +
+	"\fGraphRequest\"Q\n" +
+	"\rGraphResponse\x12@\n" +
+	"\vcontrollers\x18\x01 \x03(\v2\x1e.keelson.inspect.v1.ControllerR\vcontrollers\"\x82\x01\n" +
+	"\n" +
+	"Controller\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06inputs\x18\x02 \x03(\tR\x06inputs\x12\x18\n" +
+	"\aoutputs\x18\x03 \x03(\tR\aoutputs\x12.\n" +
+	"\x05waits\x18\x04 \x03(\v2\x18.keelson.inspect.v1.WaitR\x05waits\"4\n" +
+	"\x04Wait\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05fault\x18\x02 \x01(\bR\x05fault\"&\n" +
+	"\x10ListFilesRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"C\n" +
+	"\x11ListFilesResponse\x12.\n" +
+	"\x05files\x18\x01 \x03(\v2\x18.keelson.inspect.v1.FileR\x05files\"\xa2\x01\n" +
+	"\x04File\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04mode\x18\x02 \x01(\tR\x04mode\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\rR\x04user\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\rR\x05group\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\x12\x1a\n" +
+	"\bmodified\x18\x06 \x01(\x03R\bmodified\x12\x16\n" +
+	"\x06target\x18\a \x01(\tR\x06target\"%\n" +
+	"\x0fReadFileRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"&\n" +
+	"\x10ReadFileResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x97\x01\n" +
+	"\x0eCaptureRequest\x12\x12\n" +
+	"\x04link\x18\x01 \x01(\tR\x04link\x12\x16\n" +
+	"\x06filter\x18\x02 \x01(\tR\x06filter\x12\x1f\n" +
+	"\vsnap_length\x18\x03 \x01(\rR\n" +
+	"snapLength\x12\"\n" +
+	"\fmilliseconds\x18\x04 \x01(\x04R\fmilliseconds\x12\x14\n" +
+	"\x05count\x18\x05 \x01(\x04R\x05count\"\x9f\x01\n" +
+	"\x0fCaptureResponse\x12\x1b\n" +
+	"\tlink_type\x18\x01 \x01(\rR\blinkType\x12\x1f\n" +
+	"\vsnap_length\x18\x02 \x01(\rR\n" +
+	"snapLength\x124\n" +
+	"\apackets\x18\x03 \x03(\v2\x1a.keelson.inspect.v1.PacketR\apackets\x12\x18\n" +
+	"\adropped\x18\x04 \x01(\x04R\adropped\"H\n" +
+	"\x06Packet\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data2\x93\x06\n" +
 	"\x0eInspectService\x12X\n" +
 	"\tProcesses\x12$.keelson.inspect.v1.ProcessesRequest\x1a%.keelson.inspect.v1.ProcessesResponse\x12O\n" +
 	"\x06Mounts\x12!.keelson.inspect.v1.MountsRequest\x1a\".keelson.inspect.v1.MountsResponse\x12X\n" +
@@ -715,51 +1865,72 @@ func file_keelson_inspect_v1_inspect_proto_rawDescGZIP() []byte {
 	return file_keelson_inspect_v1_inspect_proto_rawDescData
 }
 
-var file_keelson_inspect_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_keelson_inspect_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_keelson_inspect_v1_inspect_proto_goTypes = []any{
 	(*ProcessesRequest)(nil),  // 0: keelson.inspect.v1.ProcessesRequest
 	(*ProcessesResponse)(nil), // 1: keelson.inspect.v1.ProcessesResponse
-	(*MountsRequest)(nil),     // 2: keelson.inspect.v1.MountsRequest
-	(*MountsResponse)(nil),    // 3: keelson.inspect.v1.MountsResponse
-	(*DiskUsageRequest)(nil),  // 4: keelson.inspect.v1.DiskUsageRequest
-	(*DiskUsageResponse)(nil), // 5: keelson.inspect.v1.DiskUsageResponse
-	(*SocketsRequest)(nil),    // 6: keelson.inspect.v1.SocketsRequest
-	(*SocketsResponse)(nil),   // 7: keelson.inspect.v1.SocketsResponse
-	(*RoutesRequest)(nil),     // 8: keelson.inspect.v1.RoutesRequest
-	(*RoutesResponse)(nil),    // 9: keelson.inspect.v1.RoutesResponse
-	(*GraphRequest)(nil),      // 10: keelson.inspect.v1.GraphRequest
-	(*GraphResponse)(nil),     // 11: keelson.inspect.v1.GraphResponse
-	(*ListFilesRequest)(nil),  // 12: keelson.inspect.v1.ListFilesRequest
-	(*ListFilesResponse)(nil), // 13: keelson.inspect.v1.ListFilesResponse
-	(*ReadFileRequest)(nil),   // 14: keelson.inspect.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),  // 15: keelson.inspect.v1.ReadFileResponse
-	(*CaptureRequest)(nil),    // 16: keelson.inspect.v1.CaptureRequest
-	(*CaptureResponse)(nil),   // 17: keelson.inspect.v1.CaptureResponse
+	(*Process)(nil),           // 2: keelson.inspect.v1.Process
+	(*MountsRequest)(nil),     // 3: keelson.inspect.v1.MountsRequest
+	(*MountsResponse)(nil),    // 4: keelson.inspect.v1.MountsResponse
+	(*Mount)(nil),             // 5: keelson.inspect.v1.Mount
+	(*DiskUsageRequest)(nil),  // 6: keelson.inspect.v1.DiskUsageRequest
+	(*DiskUsageResponse)(nil), // 7: keelson.inspect.v1.DiskUsageResponse
+	(*FileSystem)(nil),        // 8: keelson.inspect.v1.FileSystem
+	(*Folder)(nil),            // 9: keelson.inspect.v1.Folder
+	(*SocketsRequest)(nil),    // 10: keelson.inspect.v1.SocketsRequest
+	(*SocketsResponse)(nil),   // 11: keelson.inspect.v1.SocketsResponse
+	(*Socket)(nil),            // 12: keelson.inspect.v1.Socket
+	(*RoutesRequest)(nil),     // 13: keelson.inspect.v1.RoutesRequest
+	(*RoutesResponse)(nil),    // 14: keelson.inspect.v1.RoutesResponse
+	(*Route)(nil),             // 15: keelson.inspect.v1.Route
+	(*GraphRequest)(nil),      // 16: keelson.inspect.v1.GraphRequest
+	(*GraphResponse)(nil),     // 17: keelson.inspect.v1.GraphResponse
+	(*Controller)(nil),        // 18: keelson.inspect.v1.Controller
+	(*Wait)(nil),              // 19: keelson.inspect.v1.Wait
+	(*ListFilesRequest)(nil),  // 20: keelson.inspect.v1.ListFilesRequest
+	(*ListFilesResponse)(nil), // 21: keelson.inspect.v1.ListFilesResponse
+	(*File)(nil),              // 22: keelson.inspect.v1.File
+	(*ReadFileRequest)(nil),   // 23: keelson.inspect.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),  // 24: keelson.inspect.v1.ReadFileResponse
+	(*CaptureRequest)(nil),    // 25: keelson.inspect.v1.CaptureRequest
+	(*CaptureResponse)(nil),   // 26: keelson.inspect.v1.CaptureResponse
+	(*Packet)(nil),            // 27: keelson.inspect.v1.Packet
 }
 var file_keelson_inspect_v1_inspect_proto_depIdxs = []int32{
-	0,  // 0: keelson.inspect.v1.InspectService.Processes:input_type -> keelson.inspect.v1.ProcessesRequest
-	2,  // 1: keelson.inspect.v1.InspectService.Mounts:input_type -> keelson.inspect.v1.MountsRequest
-	4,  // 2: keelson.inspect.v1.InspectService.DiskUsage:input_type -> keelson.inspect.v1.DiskUsageRequest
-	6,  // 3: keelson.inspect.v1.InspectService.Sockets:input_type -> keelson.inspect.v1.SocketsRequest
-	8,  // 4: keelson.inspect.v1.InspectService.Routes:input_type -> keelson.inspect.v1.RoutesRequest
-	10, // 5: keelson.inspect.v1.InspectService.Graph:input_type -> keelson.inspect.v1.GraphRequest
-	12, // 6: keelson.inspect.v1.InspectService.ListFiles:input_type -> keelson.inspect.v1.ListFilesRequest
-	14, // 7: keelson.inspect.v1.InspectService.ReadFile:input_type -> keelson.inspect.v1.ReadFileRequest
-	16, // 8: keelson.inspect.v1.InspectService.Capture:input_type -> keelson.inspect.v1.CaptureRequest
-	1,  // 9: keelson.inspect.v1.InspectService.Processes:output_type -> keelson.inspect.v1.ProcessesResponse
-	3,  // 10: keelson.inspect.v1.InspectService.Mounts:output_type -> keelson.inspect.v1.MountsResponse
-	5,  // 11: keelson.inspect.v1.InspectService.DiskUsage:output_type -> keelson.inspect.v1.DiskUsageResponse
-	7,  // 12: keelson.inspect.v1.InspectService.Sockets:output_type -> keelson.inspect.v1.SocketsResponse
-	9,  // 13: keelson.inspect.v1.InspectService.Routes:output_type -> keelson.inspect.v1.RoutesResponse
-	11, // 14: keelson.inspect.v1.InspectService.Graph:output_type -> keelson.inspect.v1.GraphResponse
-	13, // 15: keelson.inspect.v1.InspectService.ListFiles:output_type -> keelson.inspect.v1.ListFilesResponse
-	15, // 16: keelson.inspect.v1.InspectService.ReadFile:output_type -> keelson.inspect.v1.ReadFileResponse
-	17, // 17: keelson.inspect.v1.InspectService.Capture:output_type -> keelson.inspect.v1.CaptureResponse
-	9,  // [9:18] is the sub-list for method output_type
-	0,  // [0:9] is the sub-list for method input_type
-	0,  // [0:0] is the sub-list for extension type_name
-	0,  // [0:0] is the sub-list for extension extendee
-	0,  // [0:0] is the sub-list for field type_name
+	2,  // 0: keelson.inspect.v1.ProcessesResponse.processes:type_name -> keelson.inspect.v1.Process
+	5,  // 1: keelson.inspect.v1.MountsResponse.mounts:type_name -> keelson.inspect.v1.Mount
+	8,  // 2: keelson.inspect.v1.DiskUsageResponse.file_systems:type_name -> keelson.inspect.v1.FileSystem
+	9,  // 3: keelson.inspect.v1.DiskUsageResponse.folders:type_name -> keelson.inspect.v1.Folder
+	5,  // 4: keelson.inspect.v1.FileSystem.mount:type_name -> keelson.inspect.v1.Mount
+	12, // 5: keelson.inspect.v1.SocketsResponse.sockets:type_name -> keelson.inspect.v1.Socket
+	15, // 6: keelson.inspect.v1.RoutesResponse.routes:type_name -> keelson.inspect.v1.Route
+	18, // 7: keelson.inspect.v1.GraphResponse.controllers:type_name -> keelson.inspect.v1.Controller
+	19, // 8: keelson.inspect.v1.Controller.waits:type_name -> keelson.inspect.v1.Wait
+	22, // 9: keelson.inspect.v1.ListFilesResponse.files:type_name -> keelson.inspect.v1.File
+	27, // 10: keelson.inspect.v1.CaptureResponse.packets:type_name -> keelson.inspect.v1.Packet
+	0,  // 11: keelson.inspect.v1.InspectService.Processes:input_type -> keelson.inspect.v1.ProcessesRequest
+	3,  // 12: keelson.inspect.v1.InspectService.Mounts:input_type -> keelson.inspect.v1.MountsRequest
+	6,  // 13: keelson.inspect.v1.InspectService.DiskUsage:input_type -> keelson.inspect.v1.DiskUsageRequest
+	10, // 14: keelson.inspect.v1.InspectService.Sockets:input_type -> keelson.inspect.v1.SocketsRequest
+	13, // 15: keelson.inspect.v1.InspectService.Routes:input_type -> keelson.inspect.v1.RoutesRequest
+	16, // 16: keelson.inspect.v1.InspectService.Graph:input_type -> keelson.inspect.v1.GraphRequest
+	20, // 17: keelson.inspect.v1.InspectService.ListFiles:input_type -> keelson.inspect.v1.ListFilesRequest
+	23, // 18: keelson.inspect.v1.InspectService.ReadFile:input_type -> keelson.inspect.v1.ReadFileRequest
+	25, // 19: keelson.inspect.v1.InspectService.Capture:input_type -> keelson.inspect.v1.CaptureRequest
+	1,  // 20: keelson.inspect.v1.InspectService.Processes:output_type -> keelson.inspect.v1.ProcessesResponse
+	4,  // 21: keelson.inspect.v1.InspectService.Mounts:output_type -> keelson.inspect.v1.MountsResponse
+	7,  // 22: keelson.inspect.v1.InspectService.DiskUsage:output_type -> keelson.inspect.v1.DiskUsageResponse
+	11, // 23: keelson.inspect.v1.InspectService.Sockets:output_type -> keelson.inspect.v1.SocketsResponse
+	14, // 24: keelson.inspect.v1.InspectService.Routes:output_type -> keelson.inspect.v1.RoutesResponse
+	17, // 25: keelson.inspect.v1.InspectService.Graph:output_type -> keelson.inspect.v1.GraphResponse
+	21, // 26: keelson.inspect.v1.InspectService.ListFiles:output_type -> keelson.inspect.v1.ListFilesResponse
+	24, // 27: keelson.inspect.v1.InspectService.ReadFile:output_type -> keelson.inspect.v1.ReadFileResponse
+	26, // 28: keelson.inspect.v1.InspectService.Capture:output_type -> keelson.inspect.v1.CaptureResponse
+	20, // [20:29] is the sub-list for method output_type
+	11, // [11:20] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_keelson_inspect_v1_inspect_proto_init() }
@@ -773,7 +1944,7 @@ func file_keelson_inspect_v1_inspect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_inspect_v1_inspect_proto_rawDesc), len(file_keelson_inspect_v1_inspect_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

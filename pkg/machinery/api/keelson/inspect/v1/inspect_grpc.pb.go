@@ -33,15 +33,27 @@ const (
 // InspectServiceClient is the client API for InspectService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// InspectService shows what a shell would, and changes nothing. Pods choose
+// some of the text in its answers, so clean it before a terminal sees it.
 type InspectServiceClient interface {
+	// Processes lists the node's processes, those of pods included.
 	Processes(ctx context.Context, in *ProcessesRequest, opts ...grpc.CallOption) (*ProcessesResponse, error)
+	// Mounts lists the node's mounts.
 	Mounts(ctx context.Context, in *MountsRequest, opts ...grpc.CallOption) (*MountsResponse, error)
+	// DiskUsage says how full the file systems are, or what fills a folder.
 	DiskUsage(ctx context.Context, in *DiskUsageRequest, opts ...grpc.CallOption) (*DiskUsageResponse, error)
+	// Sockets lists the TCP and UDP sockets of the node's own network.
 	Sockets(ctx context.Context, in *SocketsRequest, opts ...grpc.CallOption) (*SocketsResponse, error)
+	// Routes lists the routes of all tables.
 	Routes(ctx context.Context, in *RoutesRequest, opts ...grpc.CallOption) (*RoutesResponse, error)
+	// Graph lists the controllers, what connects them, and what they wait for.
 	Graph(ctx context.Context, in *GraphRequest, opts ...grpc.CallOption) (*GraphResponse, error)
+	// ListFiles lists a folder, or describes one file.
 	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error)
+	// ReadFile streams a regular file, if it is of a sort that never holds keys.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error)
+	// Capture streams packets, but for those that carry a capture.
 	Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CaptureResponse], error)
 }
 
@@ -173,15 +185,27 @@ type InspectService_CaptureClient = grpc.ServerStreamingClient[CaptureResponse]
 // InspectServiceServer is the server API for InspectService service.
 // All implementations must embed UnimplementedInspectServiceServer
 // for forward compatibility.
+//
+// InspectService shows what a shell would, and changes nothing. Pods choose
+// some of the text in its answers, so clean it before a terminal sees it.
 type InspectServiceServer interface {
+	// Processes lists the node's processes, those of pods included.
 	Processes(context.Context, *ProcessesRequest) (*ProcessesResponse, error)
+	// Mounts lists the node's mounts.
 	Mounts(context.Context, *MountsRequest) (*MountsResponse, error)
+	// DiskUsage says how full the file systems are, or what fills a folder.
 	DiskUsage(context.Context, *DiskUsageRequest) (*DiskUsageResponse, error)
+	// Sockets lists the TCP and UDP sockets of the node's own network.
 	Sockets(context.Context, *SocketsRequest) (*SocketsResponse, error)
+	// Routes lists the routes of all tables.
 	Routes(context.Context, *RoutesRequest) (*RoutesResponse, error)
+	// Graph lists the controllers, what connects them, and what they wait for.
 	Graph(context.Context, *GraphRequest) (*GraphResponse, error)
+	// ListFiles lists a folder, or describes one file.
 	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error
+	// ReadFile streams a regular file, if it is of a sort that never holds keys.
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error
+	// Capture streams packets, but for those that carry a capture.
 	Capture(*CaptureRequest, grpc.ServerStreamingServer[CaptureResponse]) error
 	mustEmbedUnimplementedInspectServiceServer()
 }
