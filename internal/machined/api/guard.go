@@ -15,7 +15,6 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/registry"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
-	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -113,7 +112,7 @@ func checkPerson(trust document.Trust, subject identity.Subject, allowed audienc
 	switch {
 	case !known:
 		return deny("your key %s is not in the node's trust.people; have an admin add it and run osctl apply-config", identity.Fingerprint(subject.Key))
-	case role == config.AccessAdmin && allowed&admins != 0, role == config.AccessSigner && allowed&signers != 0:
+	case allowed&audienceOf[role] != 0:
 		return nil
 	}
 	return deny("%s has the role %s, which does not allow this; ask an admin", name, role)
