@@ -98,9 +98,12 @@ const (
 	Right    = "\x1b[C"
 	Left     = "\x1b[D"
 	PageUp   = "\x1b[5~"
+	PageDown = "\x1b[6~"
+	Home     = "\x1b[H"
 	End      = "\x1b[F"
 	Enter    = "\r"
 	ControlC = "\x03"
+	ControlD = "\x04"
 )
 
 // Type sends keys to the program.
@@ -140,6 +143,8 @@ func (s *Terminal) Received() string { return s.received.String() }
 func (s *Terminal) Await(patterns ...string) string {
 	s.t.Helper()
 	for deadline := time.Now().Add(s.Patience); ; time.Sleep(20 * time.Millisecond) {
+		// Asked before the screen is read, so that the program's last words are on it.
+		ended := s.hasEnded()
 		text, missing := s.Text(), ""
 		for _, pattern := range patterns {
 			if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
@@ -149,9 +154,21 @@ func (s *Terminal) Await(patterns ...string) string {
 		if missing == "" {
 			return text
 		}
+		if ended {
+			s.t.Fatalf("%s ended with %s, and nothing matches %q on the screen:\n%s", s.cmd, s.cmd.ProcessState, missing, text)
+		}
 		if time.Now().After(deadline) {
 			s.t.Fatalf("after %s, nothing matches %q on the screen:\n%s", s.Patience, missing, text)
 		}
+	}
+}
+
+func (s *Terminal) hasEnded() bool {
+	select {
+	case <-s.ended:
+		return true
+	default:
+		return false
 	}
 }
 
