@@ -51,6 +51,16 @@ test-long: ## The slow suite. Needs root, or uses sudo
 	@$(MAKE) seaweedfs || echo "Going on. The tests that need an S3 server will fail."
 	@$(GO_TEST) -v -timeout 4h -run '$(value RUN)' $(AS_ROOT) ./test/long
 
+# The unit tests run each target's seeds, and what it has found, from testdata/fuzz.
+FUZZED := $(MACHINERY)/config $(MACHINERY)/document internal/backup internal/bootentry
+FUZZTIME ?= 10m
+
+.PHONY: fuzz
+fuzz: ## Fuzz each of our parsers for FUZZTIME (default 10m)
+	@for package in $(FUZZED); do \
+		(cd $$package && $(GO_TEST) -run '^$$' -fuzz '$(value RUN)' -fuzztime $(FUZZTIME)); \
+	done
+
 .PHONY: seaweedfs
 seaweedfs: $(TOOLS)/seaweedfs/bin/weed ## The S3 server of the slow suite, from conda-forge. Needs micromamba
 

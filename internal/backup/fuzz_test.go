@@ -36,6 +36,7 @@ func FuzzManifest(f *testing.F) {
 	}
 	f.Add(false, manifest)
 	f.Add(false, []byte(`{"version":2,"snapshotSize":-1,"time":"2026-01-01T00:00:00Z","generations":{"n1":1}}`))
+	f.Add(false, bytes.Replace(manifest, []byte(`"version":1`), []byte(`"version":0`), 1))
 	f.Add(true, archive(cfg, genuine.Trust, manifest, db))
 	f.Fuzz(func(t *testing.T, whole bool, data []byte) {
 		if !whole {

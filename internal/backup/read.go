@@ -157,6 +157,9 @@ func (r *reader) take(name string, data []byte) error {
 		if r.Manifest.Version > FormatVersion {
 			return fmt.Errorf("the backup has format %d, and this osctl reads up to %d; %w", r.Manifest.Version, FormatVersion, ErrVersion)
 		}
+		if err == nil && r.Manifest.Version < 1 {
+			return ErrDamaged
+		}
 		return err
 	}
 	return nil

@@ -23,7 +23,7 @@ func TestNoTextReachesTheTerminalAsACommand(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := hostile.Draw(t, "text")
 		var table, step, encoded strings.Builder
-		cli.NewProgress(&step).Step("n1", text)
+		cli.NewProgress(&step).Step("n1", "at "+text)
 		rows := cli.NewTable(&table, "A", "B")
 		rows.Row(text, text)
 		if rows.Flush() != nil || cli.PrintJSONLine(&encoded, text) != nil {
