@@ -58,7 +58,7 @@ FUZZTIME ?= 10m
 .PHONY: fuzz
 fuzz: ## Fuzz each of our parsers for FUZZTIME (default 10m)
 	@for package in $(FUZZED); do \
-		(cd $$package && $(GO_TEST) -run '^$$' -fuzz '$(value RUN)' -fuzztime $(FUZZTIME)); \
+		(cd $$package && $(GO_TEST) -run '^$$' -fuzz '$(value RUN)' -fuzztime $(FUZZTIME) -fuzzminimizetime 100x); \
 	done
 
 .PHONY: seaweedfs
