@@ -40,6 +40,16 @@ func (t Trust) OpenSettings(envelope Envelope) (Settings, error) {
 	return settings, err
 }
 
+// SettingsSigner names who of t's people signed the settings, or returns "".
+func (t Trust) SettingsSigner(envelope Envelope) string {
+	s, err := unwrap(kindSettings, envelope)
+	if err != nil {
+		return ""
+	}
+	signer, _ := t.signer(s)
+	return signer
+}
+
 // open verifies one envelope against t, and returns its document.
 func open[T Document](t Trust, envelope Envelope) (T, signed, error) {
 	var zero T

@@ -118,6 +118,16 @@ type Config struct {
 	Settings Settings
 	// Bundle holds the envelopes that they came from.
 	Bundle Bundle
+	// Fallback is set while a node has Settings on trial. Bundle then holds these, and not those.
+	Fallback *Settings
+}
+
+// Kept returns the settings that would outlast a power cut.
+func (c *Config) Kept() Settings {
+	if c.Fallback != nil {
+		return *c.Fallback
+	}
+	return c.Settings
 }
 
 // Bundle holds DSSE JSON envelopes. It is what `osctl render --format bundle`

@@ -138,7 +138,9 @@ type StatusResponse struct {
 	// A sentence on the last image that failed, until another has passed its trial.
 	UpgradeFailure string `protobuf:"bytes,16,opt,name=upgrade_failure,json=upgradeFailure,proto3" json:"upgrade_failure,omitempty"`
 	// Sentences on what people should know, and what does not keep the node from being ready.
-	Notices       []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
+	// Unset on a blank node, and by a release that can neither try nor stage settings.
+	Config        *ConfigState `protobuf:"bytes,18,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +294,112 @@ func (x *StatusResponse) GetNotices() []string {
 	return nil
 }
 
+func (x *StatusResponse) GetConfig() *ConfigState {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+// ConfigState holds generations of settings. Zero stands for none.
+type ConfigState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the node goes back to, and boots with unless others are staged.
+	Kept uint64 `protobuf:"varint,1,opt,name=kept,proto3" json:"kept,omitempty"`
+	// New settings have to be above this one.
+	Highest uint64 `protobuf:"varint,2,opt,name=highest,proto3" json:"highest,omitempty"`
+	// What it runs on trial. It is not ready until the trial has ended.
+	Tried uint64 `protobuf:"varint,3,opt,name=tried,proto3" json:"tried,omitempty"`
+	// The trial needs ConfirmConfig.
+	Unconfirmed bool `protobuf:"varint,4,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// What waits for the next boot.
+	Staged uint64 `protobuf:"varint,5,opt,name=staged,proto3" json:"staged,omitempty"`
+	// The last that the node gave up, and why, until it takes others.
+	Undone        uint64 `protobuf:"varint,6,opt,name=undone,proto3" json:"undone,omitempty"`
+	UndoneReason  string `protobuf:"bytes,7,opt,name=undone_reason,json=undoneReason,proto3" json:"undone_reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigState) Reset() {
+	*x = ConfigState{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigState) ProtoMessage() {}
+
+func (x *ConfigState) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigState.ProtoReflect.Descriptor instead.
+func (*ConfigState) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ConfigState) GetKept() uint64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *ConfigState) GetHighest() uint64 {
+	if x != nil {
+		return x.Highest
+	}
+	return 0
+}
+
+func (x *ConfigState) GetTried() uint64 {
+	if x != nil {
+		return x.Tried
+	}
+	return 0
+}
+
+func (x *ConfigState) GetUnconfirmed() bool {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return false
+}
+
+func (x *ConfigState) GetStaged() uint64 {
+	if x != nil {
+		return x.Staged
+	}
+	return 0
+}
+
+func (x *ConfigState) GetUndone() uint64 {
+	if x != nil {
+		return x.Undone
+	}
+	return 0
+}
+
+func (x *ConfigState) GetUndoneReason() string {
+	if x != nil {
+		return x.UndoneReason
+	}
+	return ""
+}
+
 // Wait is one blocked controller.
 type Wait struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -304,7 +412,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +424,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +437,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{2}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Wait) GetController() string {
@@ -354,7 +462,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +474,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,27 +487,30 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 // All fields are empty on a blank node.
 type GetConfigResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// DSSE JSON envelopes.
+	// DSSE JSON envelopes. The settings are the kept ones.
 	Trust             []byte `protobuf:"bytes,1,opt,name=trust,proto3" json:"trust,omitempty"`
 	Settings          []byte `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
 	SecretsGeneration uint64 `protobuf:"varint,3,opt,name=secrets_generation,json=secretsGeneration,proto3" json:"secrets_generation,omitempty"`
 	// SHA-256 of the secrets document's payload.
 	SecretsDigest []byte `protobuf:"bytes,4,opt,name=secrets_digest,json=secretsDigest,proto3" json:"secrets_digest,omitempty"`
 	// The release has the recovery service. One without it leaves the secrets for backups out of the digest.
-	Recovers      bool `protobuf:"varint,5,opt,name=recovers,proto3" json:"recovers,omitempty"`
+	Recovers bool         `protobuf:"varint,5,opt,name=recovers,proto3" json:"recovers,omitempty"`
+	State    *ConfigState `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
+	// The envelope of the settings that are tried or staged.
+	Pending       []byte `protobuf:"bytes,7,opt,name=pending,proto3" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +522,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +535,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetConfigResponse) GetTrust() []byte {
@@ -462,6 +573,20 @@ func (x *GetConfigResponse) GetRecovers() bool {
 	return false
 }
 
+func (x *GetConfigResponse) GetState() *ConfigState {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+func (x *GetConfigResponse) GetPending() []byte {
+	if x != nil {
+		return x.Pending
+	}
+	return nil
+}
+
 type ApplyConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// DSSE JSON envelopes. A blank node needs all three; others keep what is left out.
@@ -469,14 +594,25 @@ type ApplyConfigRequest struct {
 	Secrets  []byte `protobuf:"bytes,2,opt,name=secrets,proto3" json:"secrets,omitempty"`
 	Settings []byte `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
 	// Check, and store nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Keep the settings for the next boot.
+	Stage bool `protobuf:"varint,5,opt,name=stage,proto3" json:"stage,omitempty"`
+	// If not zero, try the settings, and undo them after so long without ConfirmConfig.
+	ConfirmSeconds uint32 `protobuf:"varint,6,opt,name=confirm_seconds,json=confirmSeconds,proto3" json:"confirm_seconds,omitempty"`
+	// If not zero, try the settings, and undo them if the node cannot carry them
+	// out, or was ready and is not ready again after so long.
+	ReadySeconds uint32 `protobuf:"varint,7,opt,name=ready_seconds,json=readySeconds,proto3" json:"ready_seconds,omitempty"`
+	// Hold etcd's disruption key until the node is ready again. UNAVAILABLE means that it is taken.
+	TakeTurn bool `protobuf:"varint,8,opt,name=take_turn,json=takeTurn,proto3" json:"take_turn,omitempty"`
+	// Stands for the copy of the cluster file that the settings come from.
+	Origin        string `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +624,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +637,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ApplyConfigRequest) GetTrust() []byte {
@@ -532,6 +668,41 @@ func (x *ApplyConfigRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *ApplyConfigRequest) GetStage() bool {
+	if x != nil {
+		return x.Stage
+	}
+	return false
+}
+
+func (x *ApplyConfigRequest) GetConfirmSeconds() uint32 {
+	if x != nil {
+		return x.ConfirmSeconds
+	}
+	return 0
+}
+
+func (x *ApplyConfigRequest) GetReadySeconds() uint32 {
+	if x != nil {
+		return x.ReadySeconds
+	}
+	return 0
+}
+
+func (x *ApplyConfigRequest) GetTakeTurn() bool {
+	if x != nil {
+		return x.TakeTurn
+	}
+	return false
+}
+
+func (x *ApplyConfigRequest) GetOrigin() string {
+	if x != nil {
+		return x.Origin
+	}
+	return ""
+}
+
 type ApplyConfigResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Changed       bool                   `protobuf:"varint,1,opt,name=changed,proto3" json:"changed,omitempty"`
@@ -542,7 +713,7 @@ type ApplyConfigResponse struct {
 
 func (x *ApplyConfigResponse) Reset() {
 	*x = ApplyConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +725,7 @@ func (x *ApplyConfigResponse) String() string {
 func (*ApplyConfigResponse) ProtoMessage() {}
 
 func (x *ApplyConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +738,7 @@ func (x *ApplyConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigResponse.ProtoReflect.Descriptor instead.
 func (*ApplyConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ApplyConfigResponse) GetChanged() bool {
@@ -586,13 +757,14 @@ func (x *ApplyConfigResponse) GetGeneration() uint64 {
 
 type ConfirmConfigRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Generation    uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +776,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +789,14 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ConfirmConfigRequest) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 type ConfirmConfigResponse struct {
@@ -628,7 +807,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +819,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +832,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 type ConfigHistoryRequest struct {
@@ -664,7 +843,7 @@ type ConfigHistoryRequest struct {
 
 func (x *ConfigHistoryRequest) Reset() {
 	*x = ConfigHistoryRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +855,7 @@ func (x *ConfigHistoryRequest) String() string {
 func (*ConfigHistoryRequest) ProtoMessage() {}
 
 func (x *ConfigHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,18 +868,22 @@ func (x *ConfigHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ConfigHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 type ConfigHistoryResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The oldest comes first.
+	Records []*ConfigRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	// The node's clock, in nanoseconds since 1970.
+	Now           int64 `protobuf:"varint,2,opt,name=now,proto3" json:"now,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConfigHistoryResponse) Reset() {
 	*x = ConfigHistoryResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +895,7 @@ func (x *ConfigHistoryResponse) String() string {
 func (*ConfigHistoryResponse) ProtoMessage() {}
 
 func (x *ConfigHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +908,118 @@ func (x *ConfigHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ConfigHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ConfigHistoryResponse) GetRecords() []*ConfigRecord {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *ConfigHistoryResponse) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+// ConfigRecord is one config that the node was given.
+type ConfigRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it came to its outcome, in nanoseconds since 1970.
+	Time int64 `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	// "applied", "tried", "staged" or "undone".
+	Outcome string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// Why it was undone.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// DSSE JSON envelopes.
+	Trust             []byte `protobuf:"bytes,4,opt,name=trust,proto3" json:"trust,omitempty"`
+	Settings          []byte `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	SecretsGeneration uint64 `protobuf:"varint,6,opt,name=secrets_generation,json=secretsGeneration,proto3" json:"secrets_generation,omitempty"`
+	Origin            string `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *ConfigRecord) Reset() {
+	*x = ConfigRecord{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigRecord) ProtoMessage() {}
+
+func (x *ConfigRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigRecord.ProtoReflect.Descriptor instead.
+func (*ConfigRecord) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ConfigRecord) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *ConfigRecord) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *ConfigRecord) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ConfigRecord) GetTrust() []byte {
+	if x != nil {
+		return x.Trust
+	}
+	return nil
+}
+
+func (x *ConfigRecord) GetSettings() []byte {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *ConfigRecord) GetSecretsGeneration() uint64 {
+	if x != nil {
+		return x.SecretsGeneration
+	}
+	return 0
+}
+
+func (x *ConfigRecord) GetOrigin() string {
+	if x != nil {
+		return x.Origin
+	}
+	return ""
 }
 
 type GetRequest struct {
@@ -740,7 +1034,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1046,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1059,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetRequest) GetKind() string {
@@ -806,7 +1100,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +1112,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +1125,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetResponse) GetKind() string {
@@ -889,7 +1183,7 @@ type LogsRequest struct {
 	Follow  bool                   `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
 	// If not zero, start this many lines before the end.
 	Tail uint32 `protobuf:"varint,3,opt,name=tail,proto3" json:"tail,omitempty"`
-	// -1 reads what was kept of the last boot that failed, which includes "init".
+	// 0 is this boot, -1 the one before, and so on.
 	Boot          int32 `protobuf:"varint,4,opt,name=boot,proto3" json:"boot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -897,7 +1191,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1203,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1216,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -962,7 +1256,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1268,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1281,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogsResponse) GetData() []byte {
@@ -1008,7 +1302,7 @@ type RestartServiceRequest struct {
 
 func (x *RestartServiceRequest) Reset() {
 	*x = RestartServiceRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1314,7 @@ func (x *RestartServiceRequest) String() string {
 func (*RestartServiceRequest) ProtoMessage() {}
 
 func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1327,7 @@ func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceRequest.ProtoReflect.Descriptor instead.
 func (*RestartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RestartServiceRequest) GetService() string {
@@ -1058,7 +1352,7 @@ type RestartServiceResponse struct {
 
 func (x *RestartServiceResponse) Reset() {
 	*x = RestartServiceResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1364,7 @@ func (x *RestartServiceResponse) String() string {
 func (*RestartServiceResponse) ProtoMessage() {}
 
 func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1377,7 @@ func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceResponse.ProtoReflect.Descriptor instead.
 func (*RestartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
 }
 
 type RebootRequest struct {
@@ -1096,7 +1390,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1402,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1415,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -1139,7 +1433,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1445,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1458,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
 }
 
 type ShutdownRequest struct {
@@ -1177,7 +1471,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1483,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1496,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -1220,7 +1514,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1526,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1539,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
 }
 
 type LoadImagesRequest struct {
@@ -1257,7 +1551,7 @@ type LoadImagesRequest struct {
 
 func (x *LoadImagesRequest) Reset() {
 	*x = LoadImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1563,7 @@ func (x *LoadImagesRequest) String() string {
 func (*LoadImagesRequest) ProtoMessage() {}
 
 func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1576,7 @@ func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesRequest.ProtoReflect.Descriptor instead.
 func (*LoadImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LoadImagesRequest) GetData() []byte {
@@ -1301,7 +1595,7 @@ type LoadImagesResponse struct {
 
 func (x *LoadImagesResponse) Reset() {
 	*x = LoadImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1607,7 @@ func (x *LoadImagesResponse) String() string {
 func (*LoadImagesResponse) ProtoMessage() {}
 
 func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1620,7 @@ func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesResponse.ProtoReflect.Descriptor instead.
 func (*LoadImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LoadImagesResponse) GetImages() []*Image {
@@ -1344,7 +1638,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1650,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1663,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
 }
 
 type ListImagesResponse struct {
@@ -1381,7 +1675,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1687,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1700,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -1428,7 +1722,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1734,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1747,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Image) GetName() string {
@@ -1495,7 +1789,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1507,7 +1801,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1520,7 +1814,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -1545,7 +1839,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1851,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1864,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
 }
 
 type ResetRequest struct {
@@ -1585,7 +1879,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1891,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1904,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResetRequest) GetForce() bool {
@@ -1635,7 +1929,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1941,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1954,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{31}
 }
 
 type UnlockRequest struct {
@@ -1672,7 +1966,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1978,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1991,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *UnlockRequest) GetKey() string {
@@ -1717,7 +2011,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1729,7 +2023,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1742,7 +2036,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{31}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -1760,7 +2054,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +2066,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +2079,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{32}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{34}
 }
 
 type ListNodesResponse struct {
@@ -1797,7 +2091,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +2103,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +2116,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{33}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListNodesResponse) GetNodes() []*JoinedNode {
@@ -1845,7 +2139,7 @@ type JoinedNode struct {
 
 func (x *JoinedNode) Reset() {
 	*x = JoinedNode{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +2151,7 @@ func (x *JoinedNode) String() string {
 func (*JoinedNode) ProtoMessage() {}
 
 func (x *JoinedNode) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +2164,7 @@ func (x *JoinedNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinedNode.ProtoReflect.Descriptor instead.
 func (*JoinedNode) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{34}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *JoinedNode) GetName() string {
@@ -1906,7 +2200,7 @@ var File_keelson_machine_v1_machine_proto protoreflect.FileDescriptor
 const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\n" +
 	" keelson/machine/v1/machine.proto\x12\x12keelson.machine.v1\"\x0f\n" +
-	"\rStatusRequest\"\xc1\x04\n" +
+	"\rStatusRequest\"\xfa\x04\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\tR\taddresses\x12\x14\n" +
@@ -1930,33 +2224,62 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\troot_hash\x18\x0e \x01(\tR\brootHash\x12\x19\n" +
 	"\bon_trial\x18\x0f \x01(\bR\aonTrial\x12'\n" +
 	"\x0fupgrade_failure\x18\x10 \x01(\tR\x0eupgradeFailure\x12\x18\n" +
-	"\anotices\x18\x11 \x03(\tR\anotices\">\n" +
+	"\anotices\x18\x11 \x03(\tR\anotices\x127\n" +
+	"\x06config\x18\x12 \x01(\v2\x1f.keelson.machine.v1.ConfigStateR\x06config\"\xc8\x01\n" +
+	"\vConfigState\x12\x12\n" +
+	"\x04kept\x18\x01 \x01(\x04R\x04kept\x12\x18\n" +
+	"\ahighest\x18\x02 \x01(\x04R\ahighest\x12\x14\n" +
+	"\x05tried\x18\x03 \x01(\x04R\x05tried\x12 \n" +
+	"\vunconfirmed\x18\x04 \x01(\bR\vunconfirmed\x12\x16\n" +
+	"\x06staged\x18\x05 \x01(\x04R\x06staged\x12\x16\n" +
+	"\x06undone\x18\x06 \x01(\x04R\x06undone\x12#\n" +
+	"\rundone_reason\x18\a \x01(\tR\fundoneReason\">\n" +
 	"\x04Wait\x12\x1e\n" +
 	"\n" +
 	"controller\x18\x01 \x01(\tR\n" +
 	"controller\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x12\n" +
-	"\x10GetConfigRequest\"\xb7\x01\n" +
+	"\x10GetConfigRequest\"\x88\x02\n" +
 	"\x11GetConfigResponse\x12\x14\n" +
 	"\x05trust\x18\x01 \x01(\fR\x05trust\x12\x1a\n" +
 	"\bsettings\x18\x02 \x01(\fR\bsettings\x12-\n" +
 	"\x12secrets_generation\x18\x03 \x01(\x04R\x11secretsGeneration\x12%\n" +
 	"\x0esecrets_digest\x18\x04 \x01(\fR\rsecretsDigest\x12\x1a\n" +
-	"\brecovers\x18\x05 \x01(\bR\brecovers\"y\n" +
+	"\brecovers\x18\x05 \x01(\bR\brecovers\x125\n" +
+	"\x05state\x18\x06 \x01(\v2\x1f.keelson.machine.v1.ConfigStateR\x05state\x12\x18\n" +
+	"\apending\x18\a \x01(\fR\apending\"\x92\x02\n" +
 	"\x12ApplyConfigRequest\x12\x14\n" +
 	"\x05trust\x18\x01 \x01(\fR\x05trust\x12\x18\n" +
 	"\asecrets\x18\x02 \x01(\fR\asecrets\x12\x1a\n" +
 	"\bsettings\x18\x03 \x01(\fR\bsettings\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"O\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05stage\x18\x05 \x01(\bR\x05stage\x12'\n" +
+	"\x0fconfirm_seconds\x18\x06 \x01(\rR\x0econfirmSeconds\x12#\n" +
+	"\rready_seconds\x18\a \x01(\rR\freadySeconds\x12\x1b\n" +
+	"\ttake_turn\x18\b \x01(\bR\btakeTurn\x12\x16\n" +
+	"\x06origin\x18\t \x01(\tR\x06origin\"O\n" +
 	"\x13ApplyConfigResponse\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\bR\achanged\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"\x16\n" +
-	"\x14ConfirmConfigRequest\"\x17\n" +
+	"generation\"6\n" +
+	"\x14ConfirmConfigRequest\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\"\x17\n" +
 	"\x15ConfirmConfigResponse\"\x16\n" +
-	"\x14ConfigHistoryRequest\"\x17\n" +
-	"\x15ConfigHistoryResponse\"F\n" +
+	"\x14ConfigHistoryRequest\"e\n" +
+	"\x15ConfigHistoryResponse\x12:\n" +
+	"\arecords\x18\x01 \x03(\v2 .keelson.machine.v1.ConfigRecordR\arecords\x12\x10\n" +
+	"\x03now\x18\x02 \x01(\x03R\x03now\"\xcd\x01\n" +
+	"\fConfigRecord\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x18\n" +
+	"\aoutcome\x18\x02 \x01(\tR\aoutcome\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05trust\x18\x04 \x01(\fR\x05trust\x12\x1a\n" +
+	"\bsettings\x18\x05 \x01(\fR\bsettings\x12-\n" +
+	"\x12secrets_generation\x18\x06 \x01(\x04R\x11secretsGeneration\x12\x16\n" +
+	"\x06origin\x18\a \x01(\tR\x06origin\"F\n" +
 	"\n" +
 	"GetRequest\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x0e\n" +
@@ -2061,88 +2384,93 @@ func file_keelson_machine_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_keelson_machine_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_keelson_machine_v1_machine_proto_goTypes = []any{
 	(EtcdRole)(0),                  // 0: keelson.machine.v1.EtcdRole
 	(*StatusRequest)(nil),          // 1: keelson.machine.v1.StatusRequest
 	(*StatusResponse)(nil),         // 2: keelson.machine.v1.StatusResponse
-	(*Wait)(nil),                   // 3: keelson.machine.v1.Wait
-	(*GetConfigRequest)(nil),       // 4: keelson.machine.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),      // 5: keelson.machine.v1.GetConfigResponse
-	(*ApplyConfigRequest)(nil),     // 6: keelson.machine.v1.ApplyConfigRequest
-	(*ApplyConfigResponse)(nil),    // 7: keelson.machine.v1.ApplyConfigResponse
-	(*ConfirmConfigRequest)(nil),   // 8: keelson.machine.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),  // 9: keelson.machine.v1.ConfirmConfigResponse
-	(*ConfigHistoryRequest)(nil),   // 10: keelson.machine.v1.ConfigHistoryRequest
-	(*ConfigHistoryResponse)(nil),  // 11: keelson.machine.v1.ConfigHistoryResponse
-	(*GetRequest)(nil),             // 12: keelson.machine.v1.GetRequest
-	(*GetResponse)(nil),            // 13: keelson.machine.v1.GetResponse
-	(*LogsRequest)(nil),            // 14: keelson.machine.v1.LogsRequest
-	(*LogsResponse)(nil),           // 15: keelson.machine.v1.LogsResponse
-	(*RestartServiceRequest)(nil),  // 16: keelson.machine.v1.RestartServiceRequest
-	(*RestartServiceResponse)(nil), // 17: keelson.machine.v1.RestartServiceResponse
-	(*RebootRequest)(nil),          // 18: keelson.machine.v1.RebootRequest
-	(*RebootResponse)(nil),         // 19: keelson.machine.v1.RebootResponse
-	(*ShutdownRequest)(nil),        // 20: keelson.machine.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 21: keelson.machine.v1.ShutdownResponse
-	(*LoadImagesRequest)(nil),      // 22: keelson.machine.v1.LoadImagesRequest
-	(*LoadImagesResponse)(nil),     // 23: keelson.machine.v1.LoadImagesResponse
-	(*ListImagesRequest)(nil),      // 24: keelson.machine.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),     // 25: keelson.machine.v1.ListImagesResponse
-	(*Image)(nil),                  // 26: keelson.machine.v1.Image
-	(*RemoveNodeRequest)(nil),      // 27: keelson.machine.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),     // 28: keelson.machine.v1.RemoveNodeResponse
-	(*ResetRequest)(nil),           // 29: keelson.machine.v1.ResetRequest
-	(*ResetResponse)(nil),          // 30: keelson.machine.v1.ResetResponse
-	(*UnlockRequest)(nil),          // 31: keelson.machine.v1.UnlockRequest
-	(*UnlockResponse)(nil),         // 32: keelson.machine.v1.UnlockResponse
-	(*ListNodesRequest)(nil),       // 33: keelson.machine.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 34: keelson.machine.v1.ListNodesResponse
-	(*JoinedNode)(nil),             // 35: keelson.machine.v1.JoinedNode
+	(*ConfigState)(nil),            // 3: keelson.machine.v1.ConfigState
+	(*Wait)(nil),                   // 4: keelson.machine.v1.Wait
+	(*GetConfigRequest)(nil),       // 5: keelson.machine.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),      // 6: keelson.machine.v1.GetConfigResponse
+	(*ApplyConfigRequest)(nil),     // 7: keelson.machine.v1.ApplyConfigRequest
+	(*ApplyConfigResponse)(nil),    // 8: keelson.machine.v1.ApplyConfigResponse
+	(*ConfirmConfigRequest)(nil),   // 9: keelson.machine.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),  // 10: keelson.machine.v1.ConfirmConfigResponse
+	(*ConfigHistoryRequest)(nil),   // 11: keelson.machine.v1.ConfigHistoryRequest
+	(*ConfigHistoryResponse)(nil),  // 12: keelson.machine.v1.ConfigHistoryResponse
+	(*ConfigRecord)(nil),           // 13: keelson.machine.v1.ConfigRecord
+	(*GetRequest)(nil),             // 14: keelson.machine.v1.GetRequest
+	(*GetResponse)(nil),            // 15: keelson.machine.v1.GetResponse
+	(*LogsRequest)(nil),            // 16: keelson.machine.v1.LogsRequest
+	(*LogsResponse)(nil),           // 17: keelson.machine.v1.LogsResponse
+	(*RestartServiceRequest)(nil),  // 18: keelson.machine.v1.RestartServiceRequest
+	(*RestartServiceResponse)(nil), // 19: keelson.machine.v1.RestartServiceResponse
+	(*RebootRequest)(nil),          // 20: keelson.machine.v1.RebootRequest
+	(*RebootResponse)(nil),         // 21: keelson.machine.v1.RebootResponse
+	(*ShutdownRequest)(nil),        // 22: keelson.machine.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 23: keelson.machine.v1.ShutdownResponse
+	(*LoadImagesRequest)(nil),      // 24: keelson.machine.v1.LoadImagesRequest
+	(*LoadImagesResponse)(nil),     // 25: keelson.machine.v1.LoadImagesResponse
+	(*ListImagesRequest)(nil),      // 26: keelson.machine.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),     // 27: keelson.machine.v1.ListImagesResponse
+	(*Image)(nil),                  // 28: keelson.machine.v1.Image
+	(*RemoveNodeRequest)(nil),      // 29: keelson.machine.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),     // 30: keelson.machine.v1.RemoveNodeResponse
+	(*ResetRequest)(nil),           // 31: keelson.machine.v1.ResetRequest
+	(*ResetResponse)(nil),          // 32: keelson.machine.v1.ResetResponse
+	(*UnlockRequest)(nil),          // 33: keelson.machine.v1.UnlockRequest
+	(*UnlockResponse)(nil),         // 34: keelson.machine.v1.UnlockResponse
+	(*ListNodesRequest)(nil),       // 35: keelson.machine.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 36: keelson.machine.v1.ListNodesResponse
+	(*JoinedNode)(nil),             // 37: keelson.machine.v1.JoinedNode
 }
 var file_keelson_machine_v1_machine_proto_depIdxs = []int32{
 	0,  // 0: keelson.machine.v1.StatusResponse.etcd:type_name -> keelson.machine.v1.EtcdRole
-	3,  // 1: keelson.machine.v1.StatusResponse.waiting_for:type_name -> keelson.machine.v1.Wait
-	26, // 2: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
-	26, // 3: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
-	35, // 4: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
-	1,  // 5: keelson.machine.v1.MachineService.Status:input_type -> keelson.machine.v1.StatusRequest
-	4,  // 6: keelson.machine.v1.MachineService.GetConfig:input_type -> keelson.machine.v1.GetConfigRequest
-	6,  // 7: keelson.machine.v1.MachineService.ApplyConfig:input_type -> keelson.machine.v1.ApplyConfigRequest
-	8,  // 8: keelson.machine.v1.MachineService.ConfirmConfig:input_type -> keelson.machine.v1.ConfirmConfigRequest
-	10, // 9: keelson.machine.v1.MachineService.ConfigHistory:input_type -> keelson.machine.v1.ConfigHistoryRequest
-	12, // 10: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
-	14, // 11: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
-	16, // 12: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
-	18, // 13: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
-	20, // 14: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
-	22, // 15: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
-	24, // 16: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
-	27, // 17: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
-	29, // 18: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
-	31, // 19: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
-	33, // 20: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
-	2,  // 21: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
-	5,  // 22: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
-	7,  // 23: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
-	9,  // 24: keelson.machine.v1.MachineService.ConfirmConfig:output_type -> keelson.machine.v1.ConfirmConfigResponse
-	11, // 25: keelson.machine.v1.MachineService.ConfigHistory:output_type -> keelson.machine.v1.ConfigHistoryResponse
-	13, // 26: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
-	15, // 27: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
-	17, // 28: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
-	19, // 29: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
-	21, // 30: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
-	23, // 31: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
-	25, // 32: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
-	28, // 33: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
-	30, // 34: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
-	32, // 35: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
-	34, // 36: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
-	21, // [21:37] is the sub-list for method output_type
-	5,  // [5:21] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	4,  // 1: keelson.machine.v1.StatusResponse.waiting_for:type_name -> keelson.machine.v1.Wait
+	3,  // 2: keelson.machine.v1.StatusResponse.config:type_name -> keelson.machine.v1.ConfigState
+	3,  // 3: keelson.machine.v1.GetConfigResponse.state:type_name -> keelson.machine.v1.ConfigState
+	13, // 4: keelson.machine.v1.ConfigHistoryResponse.records:type_name -> keelson.machine.v1.ConfigRecord
+	28, // 5: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
+	28, // 6: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
+	37, // 7: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
+	1,  // 8: keelson.machine.v1.MachineService.Status:input_type -> keelson.machine.v1.StatusRequest
+	5,  // 9: keelson.machine.v1.MachineService.GetConfig:input_type -> keelson.machine.v1.GetConfigRequest
+	7,  // 10: keelson.machine.v1.MachineService.ApplyConfig:input_type -> keelson.machine.v1.ApplyConfigRequest
+	9,  // 11: keelson.machine.v1.MachineService.ConfirmConfig:input_type -> keelson.machine.v1.ConfirmConfigRequest
+	11, // 12: keelson.machine.v1.MachineService.ConfigHistory:input_type -> keelson.machine.v1.ConfigHistoryRequest
+	14, // 13: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
+	16, // 14: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
+	18, // 15: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
+	20, // 16: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
+	22, // 17: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
+	24, // 18: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
+	26, // 19: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
+	29, // 20: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
+	31, // 21: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
+	33, // 22: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
+	35, // 23: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
+	2,  // 24: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
+	6,  // 25: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
+	8,  // 26: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
+	10, // 27: keelson.machine.v1.MachineService.ConfirmConfig:output_type -> keelson.machine.v1.ConfirmConfigResponse
+	12, // 28: keelson.machine.v1.MachineService.ConfigHistory:output_type -> keelson.machine.v1.ConfigHistoryResponse
+	15, // 29: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
+	17, // 30: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
+	19, // 31: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
+	21, // 32: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
+	23, // 33: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
+	25, // 34: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
+	27, // 35: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
+	30, // 36: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
+	32, // 37: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
+	34, // 38: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
+	36, // 39: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
+	24, // [24:40] is the sub-list for method output_type
+	8,  // [8:24] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_keelson_machine_v1_machine_proto_init() }
@@ -2156,7 +2484,7 @@ func file_keelson_machine_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_machine_v1_machine_proto_rawDesc), len(file_keelson_machine_v1_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,7 +50,10 @@ type MachineServiceClient interface {
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
 	// ApplyConfig checks and stores signed documents, all of them or none.
 	ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ApplyConfigResponse, error)
+	// ConfirmConfig tells a node that it can be reached with the settings that it
+	// tries. Repeat it, each time over a new connection, until the trial has ended.
 	ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error)
+	// ConfigHistory lists the node's recent configs, without their secrets.
 	ConfigHistory(ctx context.Context, in *ConfigHistoryRequest, opts ...grpc.CallOption) (*ConfigHistoryResponse, error)
 	// Get lists the resources of one kind, and can go on to watch them.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetResponse], error)
@@ -282,7 +285,10 @@ type MachineServiceServer interface {
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
 	// ApplyConfig checks and stores signed documents, all of them or none.
 	ApplyConfig(context.Context, *ApplyConfigRequest) (*ApplyConfigResponse, error)
+	// ConfirmConfig tells a node that it can be reached with the settings that it
+	// tries. Repeat it, each time over a new connection, until the trial has ended.
 	ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error)
+	// ConfigHistory lists the node's recent configs, without their secrets.
 	ConfigHistory(context.Context, *ConfigHistoryRequest) (*ConfigHistoryResponse, error)
 	// Get lists the resources of one kind, and can go on to watch them.
 	Get(*GetRequest, grpc.ServerStreamingServer[GetResponse]) error
