@@ -23,25 +23,30 @@ const (
 // Backup says when etcd's leader makes backups, and where it keeps them. The
 // defaults are left out, so that releases without a field can read the settings.
 type Backup struct {
-	// Schedule is a cron line in UTC, "@every" and a length of time, or ScheduleOff.
+	// Schedule is a cron line in UTC, "@every" and a length of time, or "off". The default is "@every 6h".
 	Schedule string `json:"schedule,omitempty"`
-	// Keep is how many stay in each place.
+	// Keep is how many stay in each place. The default is 8.
 	Keep *int `json:"keep,omitempty"`
 	// MaxAge removes older ones, but never the newest.
 	MaxAge Duration `json:"maxAge,omitzero"`
-	// Local keeps them on the node's disk, unless it is false.
+	// Local keeps them on the node's disk. The default is true, and false needs s3.
 	Local *bool `json:"local,omitempty"`
-	S3    S3    `json:"s3,omitzero"`
+	// S3 is a bucket that they are uploaded to.
+	S3 S3 `json:"s3,omitzero"`
 }
 
 // S3 is a place in an S3-compatible store. Its credentials are among the cluster's secrets.
 type S3 struct {
-	// Endpoint is a URL. It is empty for Amazon's own store.
+	// Endpoint is the store's URL. The default is Amazon's.
 	Endpoint string `json:"endpoint,omitempty"`
-	Region   string `json:"region,omitempty"`
-	Bucket   string `json:"bucket,omitempty"`
-	Prefix   string `json:"prefix,omitempty"`
-	// PathStyle puts the bucket in the URL's path, and not in its host name.
+	// Region is the bucket's region. Without it the store is asked.
+	Region string `json:"region,omitempty"`
+	// Bucket names a bucket that exists.
+	Bucket string `json:"bucket,omitempty"`
+	// Prefix is a folder in the bucket. Clusters may share one.
+	Prefix string `json:"prefix,omitempty"`
+	// PathStyle puts the bucket in the URL's path, and not in its host name. The default is true, but for Amazon and
+	// the like.
 	PathStyle *bool `json:"pathStyle,omitempty"`
 	// CA is a certificate in PEM, trusted beside the usual ones.
 	CA string `json:"ca,omitempty"`

@@ -82,14 +82,9 @@ func (r *report) checkSettings(p path, n Node) {
 	r.checkTime(p.to("time"), n.Time)
 	r.checkProxy(p.to("proxy"), n.Proxy)
 	r.checkExtraCAs(p.to("extraCAs"), n.ExtraCAs)
-	checkEach(p.to("kubelet", "args"), n.Kubelet.Args, r.checkFlag)
-	checkEach(p.to("apiServer", "args"), n.APIServer.Args, r.checkFlag)
-	checkEach(p.to("controllerManager", "args"), n.ControllerManager.Args, r.checkFlag)
-	checkEach(p.to("scheduler", "args"), n.Scheduler.Args, r.checkFlag)
-	checkEach(p.to("etcd", "args"), n.Etcd.Args, r.checkFlag)
-	if _, isObject := asObject(n.Kubelet.Config); len(n.Kubelet.Config) > 0 && !isObject {
-		r.value(p.to("kubelet", "config"), "%s must be a map of KubeletConfiguration fields", p.to("kubelet", "config"))
-	}
+	r.checkKernelModules(p.to("kernelModules"), n.KernelModules)
+	r.checkStaticPods(p.to("staticPods"), n.StaticPods)
+	r.checkComponents(p, n)
 }
 
 func checkEach(p path, settings map[string]string, check func(p path, key, value string)) {

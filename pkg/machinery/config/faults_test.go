@@ -49,7 +49,7 @@ func TestEachFaultIsReportedOnceWhereItStands(t *testing.T) {
 		{"no space", named + "nodes:\n  cp1: {address:192.0.2.1}\n", "3:9 space after the colon"},
 		{"repeated field", named + "name: lab\n", "2:1 already on line 1"},
 		{"repeated node", oneNode + "  cp1: {}\n", "5:3 already on line 3"},
-		{"repeated in kubelet config", oneNode + "    kubelet: {config: {a: 1, a: 2}}\n", "5:30 repeated"},
+		{"repeated in kubelet config", oneNode + "    kubelet: {config: {port: 1, port: 2}}\n", "5:33 repeated"},
 		{"nodes as a list", named + "nodes: [a]\n", "2:8 must be a map"},
 		{"roles as text", oneNode + "    roles: worker\n", "5:12 a list such as [worker]"},
 		{"empty item", oneNode + "    roles: [etcd, ~]\n", "5:19 is empty"},

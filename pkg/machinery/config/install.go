@@ -10,7 +10,7 @@ import (
 // Install says where a node that has booted from an ISO or the network puts
 // itself. A node that runs from its disk ignores it.
 type Install struct {
-	// Disk is zero for the only empty disk.
+	// Disk chooses the one disk that fits all its fields. The default is the only empty disk.
 	Disk DiskMatch `json:"disk,omitzero"`
 	// Wipe allows a disk with other data.
 	Wipe *bool `json:"wipe,omitempty"`
@@ -21,15 +21,19 @@ func (i Install) Wipes() bool { return i.Wipe != nil && *i.Wipe }
 
 // DiskMatch picks a disk, which must fit every field that is set.
 type DiskMatch struct {
+	// Serial is the serial number, as osctl get disks shows it.
 	Serial string `json:"serial,omitempty"`
-	WWID   string `json:"wwid,omitempty"`
-	// Model may have "*" for any text.
+	// WWID is the worldwide ID, as osctl get disks shows it.
+	WWID string `json:"wwid,omitempty"`
+	// Model is the model's name, with "*" for any text.
 	Model string `json:"model,omitempty"`
-	// Path is the kernel's, such as /dev/sda.
+	// Path is the kernel's name, such as /dev/sda. It can differ from one boot to the next.
 	Path string `json:"path,omitempty"`
-	// Size allows for makers' rounding. MinSize and MaxSize are exact.
-	Size    DiskSize `json:"size,omitempty"`
+	// Size is within 2% of the disk's, such as 480GB or 2TiB.
+	Size DiskSize `json:"size,omitempty"`
+	// MinSize is the least size that fits.
 	MinSize DiskSize `json:"minSize,omitempty"`
+	// MaxSize is the greatest size that fits.
 	MaxSize DiskSize `json:"maxSize,omitempty"`
 }
 

@@ -12,31 +12,42 @@ type Links map[string]Link
 
 // Link has exactly one of Match, Bond, VLAN and Bridge.
 type Link struct {
-	// Match chooses a network card.
-	Match  LinkMatch `json:"match,omitzero"`
-	Bond   Bond      `json:"bond,omitzero"`
-	VLAN   VLAN      `json:"vlan,omitzero"`
-	Bridge Bridge    `json:"bridge,omitzero"`
+	// Match chooses the network cards that fit all its fields.
+	Match LinkMatch `json:"match,omitzero"`
+	// Bond joins cards into one link.
+	Bond Bond `json:"bond,omitzero"`
+	// VLAN is an 802.1Q link on top of another.
+	VLAN VLAN `json:"vlan,omitzero"`
+	// Bridge switches between links. It runs no spanning tree.
+	Bridge Bridge `json:"bridge,omitzero"`
 
-	MTU       int           `json:"mtu,omitempty"`
+	// MTU is from 1280 to 65535. The default is the lease's, or the least of the links below.
+	MTU int `json:"mtu,omitempty"`
+	// Addresses are IPv4 and IPv6 addresses, each with its subnet's length.
 	Addresses []LinkAddress `json:"addresses,omitempty"`
 	// Gateway is short for a default route in its IP family.
 	Gateway netip.Addr `json:"gateway,omitzero"`
-	Routes  []Route    `json:"routes,omitempty"`
-	// Nameservers replace those from DHCP, and Search comes before its domains.
+	// Routes lead out of this link.
+	Routes []Route `json:"routes,omitempty"`
+	// Nameservers are up to three DNS servers, which replace those from DHCP.
 	Nameservers []netip.Addr `json:"nameservers,omitempty"`
-	Search      []string     `json:"search,omitempty"`
+	// Search lists domains, which come before those from DHCP.
+	Search []string `json:"search,omitempty"`
 
-	// Links.Automatic gives the defaults of these three.
+	// DHCP4 leases an IPv4 address. It is on for a link with no addresses, unless that only carries other links.
 	DHCP4 *bool `json:"dhcp4,omitempty"`
+	// DHCP6 leases an IPv6 address. The default is false.
 	DHCP6 *bool `json:"dhcp6,omitempty"`
+	// SLAAC takes addresses from router advertisements. It is on for a link with no IPv6 address, unless that only
+	// carries other links.
 	SLAAC *bool `json:"slaac,omitempty"`
 }
 
 // LinkMatch chooses the cards that have all that it names.
 type LinkMatch struct {
 	// MAC is the card's own address, whichever one a bond gives it.
-	MAC    string `json:"mac,omitempty"`
+	MAC string `json:"mac,omitempty"`
+	// Driver is the kernel's driver for the card, such as igb.
 	Driver string `json:"driver,omitempty"`
 	// PCI is the card's path, such as 0000:03:00.1.
 	PCI string `json:"pci,omitempty"`
@@ -44,13 +55,15 @@ type LinkMatch struct {
 
 // Bond makes one link of several cards.
 type Bond struct {
-	Mode    BondMode `json:"mode,omitempty"`
+	// Mode says how the members share the work.
+	Mode BondMode `json:"mode,omitempty"`
+	// Members are the names of links that are cards.
 	Members []string `json:"members,omitempty"`
 	// Primary is the member that an active-backup bond uses whenever it can.
 	Primary string `json:"primary,omitempty"`
 	// LACPRate is slow, the default, or fast.
 	LACPRate string `json:"lacpRate,omitempty"`
-	// HashPolicy spreads an LACP bond's flows. The default is layer2+3.
+	// HashPolicy spreads an LACP bond's flows: layer2, layer2+3 or layer3+4. The default is layer2+3.
 	HashPolicy string `json:"hashPolicy,omitempty"`
 }
 
@@ -65,12 +78,15 @@ const (
 
 // VLAN is an 802.1Q network on another link.
 type VLAN struct {
-	ID   int    `json:"id,omitempty"`
+	// ID is from 1 to 4094.
+	ID int `json:"id,omitempty"`
+	// Link names the card, bond or bridge that carries it.
 	Link string `json:"link,omitempty"`
 }
 
 // Bridge is a switch between other links.
 type Bridge struct {
+	// Members are the names of links that are cards, bonds or VLANs.
 	Members []string `json:"members,omitempty"`
 }
 
@@ -79,10 +95,12 @@ type LinkAddress struct{ netip.Prefix }
 
 // Route leads out of a link.
 type Route struct {
+	// To is the destination.
 	To netip.Prefix `json:"to,omitzero"`
-	// Via is left out for a destination on the link itself.
-	Via    netip.Addr `json:"via,omitzero"`
-	Metric int        `json:"metric,omitempty"`
+	// Via is the router. It is left out for a destination on the link itself.
+	Via netip.Addr `json:"via,omitzero"`
+	// Metric decides between routes to one destination. The lowest wins.
+	Metric int `json:"metric,omitempty"`
 }
 
 // LinkKind names the field that says what a link is.

@@ -115,7 +115,7 @@ func listTree(v reflect.Value) (*yaml.Node, error) {
 func jsonTree(data json.RawMessage) (*yaml.Node, error) {
 	var document yaml.Node
 	if _, isObject := asObject(data); !isObject || yaml.Unmarshal(data, &document) != nil {
-		return nil, Faults{{Message: "kubelet.config must be a JSON object of KubeletConfiguration fields"}}
+		return nil, Faults{{Message: "a component's config and a static pod must each be a JSON object"}}
 	}
 	var tidy func(n *yaml.Node)
 	tidy = func(n *yaml.Node) {

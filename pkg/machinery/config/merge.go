@@ -42,7 +42,9 @@ func overlayMap(base, over reflect.Value) {
 		base.Set(reflect.MakeMap(over.Type()))
 	}
 	for key, value := range over.Seq2() {
-		if value.Kind() == reflect.Struct {
+		if value.Type() == rawJSON {
+			value = reflect.ValueOf(json.RawMessage(bytes.Clone(value.Bytes())))
+		} else if value.Kind() == reflect.Struct {
 			merged := reflect.New(value.Type()).Elem()
 			if old := base.MapIndex(key); old.IsValid() {
 				merged.Set(old)

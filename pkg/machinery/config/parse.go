@@ -73,7 +73,11 @@ func Parse(filename string, data []byte) (*Cluster, error) {
 		n := Merge(c.Defaults, own)
 		n.Roles = c.rolesOf(own).Sorted()
 		n.Address = canonicalHost(n.Address)
+		r.checkMerged(name, n)
 		c.Nodes[name] = n
+	}
+	if err := r.err(); err != nil {
+		return nil, err
 	}
 	return c, nil
 }

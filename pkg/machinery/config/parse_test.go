@@ -117,16 +117,16 @@ func TestMapsMergeAndListsReplace(t *testing.T) {
   roles: [worker]
   labels: {a: default, b: default}
   nameservers: [192.0.2.1, 192.0.2.2]
-  kubelet: {config: {list: [1, 2], map: {a: 1, b: 1}}}
+  kubelet: {config: {clusterDNS: [a, b], featureGates: {a: true, b: true}}}
 nodes:
   own:
     address: a
     roles: [etcd]
     labels: {b: own}
     nameservers: []
-    kubelet: {config: {list: [3], map: {b: 2}}}
+    kubelet: {config: {clusterDNS: [c], featureGates: {b: false}}}
 `)
-	same(t, `{"address":"a","roles":["etcd"],"labels":{"a":"default","b":"own"},"nameservers":[],"kubelet":{"config":{"list":[3],"map":{"a":1,"b":2}}}}`, string(must(json.Marshal(c.Nodes["own"]))))
+	same(t, `{"address":"a","roles":["etcd"],"labels":{"a":"default","b":"own"},"nameservers":[],"kubelet":{"config":{"clusterDNS":["c"],"featureGates":{"a":true,"b":false}}}}`, string(must(json.Marshal(c.Nodes["own"]))))
 	same(t, "default", c.Defaults.Labels["b"])
 	if again := parse(t, asJSON(c)).Nodes["own"].Nameservers; len(again) > 0 {
 		t.Errorf("read back from JSON, the node has the default nameservers %v", again)

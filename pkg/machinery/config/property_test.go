@@ -34,6 +34,20 @@ func drawJSON(t *rapid.T, depth int) json.RawMessage {
 	return must(json.Marshal(object))
 }
 
+func drawComponents(t *rapid.T, n *config.Node) {
+	n.KernelModules = map[string]config.KernelModule{rapid.SampledFrom([]string{"no", "nbd"}).Draw(t, "module"): {Parameters: drawMap(t, words, words)}}
+	n.StaticPods = map[string]json.RawMessage{"no": fmt.Appendf(nil, `{"spec":{"containers":[{"image":%q,"name":"a"}]}}`, words.Draw(t, "image"))}
+	n.Containerd.Runtimes = map[string]config.Runtime{"null": {Options: drawJSON(t, 1), CgroupWritable: rapid.Ptr(rapid.Bool(), true).Draw(t, "writable")}}
+	n.APIServer = config.APIServer{
+		Files: drawMap(t, rapid.SampledFrom([]string{"a.yaml", "b.json"}), rapid.StringMatching(`[ -~\n]{0,12}`)),
+		OIDC: []config.OIDCIssuer{{
+			Issuer: "https://login.example.com", Audiences: []string{words.Draw(t, "audience")}, CA: someCA(),
+			UsernamePrefix: rapid.Ptr(rapid.SampledFrom([]string{"", "a:"}), true).Draw(t, "prefix"),
+		}},
+		AuditPolicy: config.AuditPolicy{Rules: []config.AuditRule{{Level: config.AuditNone, Namespaces: []string{""}, Resources: []config.AuditResources{{}}}}},
+	}
+}
+
 func drawSettings(t *rapid.T) config.Node {
 	n := config.Node{
 		Labels:  drawMap(t, words, words),
@@ -44,7 +58,8 @@ func drawSettings(t *rapid.T) config.Node {
 	if rapid.Bool().Draw(t, "more") {
 		n.Roles = config.Roles{config.RoleWorker, config.RoleEtcd}
 		n.Nameservers = []netip.Addr{netip.MustParseAddr(rapid.SampledFrom([]string{"192.0.2.1", "2001:db8::"}).Draw(t, "nameserver"))}
-		n.Kubelet.Config = drawJSON(t, 2)
+		n.Kubelet.Config = must(json.Marshal(map[string]json.RawMessage{"logging": drawJSON(t, 2)}))
+		drawComponents(t, &n)
 	}
 	// Merging turns empty maps into absent ones, as parsing does.
 	return config.Merge(config.Node{}, n)

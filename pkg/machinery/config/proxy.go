@@ -11,7 +11,8 @@ import (
 
 // Proxy is the way to HTTP and HTTPS servers outside the cluster.
 type Proxy struct {
-	// URL may name a user. The password is one of the cluster's secrets.
+	// URL starts with http://, https:// or socks5://, and may name a user. The password is one of the cluster's
+	// secrets.
 	URL string `json:"url,omitempty"`
 	// NoProxy lists the domains, addresses and ranges that are reached directly,
 	// beside the cluster's own. "*" is all.

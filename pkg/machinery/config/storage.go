@@ -17,6 +17,7 @@ const (
 
 // Volume is a whole extra disk, mounted for pods.
 type Volume struct {
+	// Disk chooses the one disk that fits all its fields.
 	Disk DiskMatch `json:"disk,omitzero"`
 }
 

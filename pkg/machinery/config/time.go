@@ -12,9 +12,9 @@ const MaxTimeServers = 8
 
 // Time says how a node sets its clock.
 type Time struct {
-	// Servers are NTP servers, each a host with an optional port. They replace those from DHCP.
+	// Servers are up to eight NTP servers, each a host with an optional port. They replace those from DHCP.
 	Servers []string `json:"servers,omitzero"`
-	// Sync is empty for SyncAuto unless the file sets it.
+	// Sync says when the node waits for NTP. The default is auto.
 	Sync TimeSync `json:"sync,omitempty"`
 }
 

@@ -13,8 +13,8 @@ const (
 
 // Upgrade adjusts how a node tries a new image.
 type Upgrade struct {
-	// TrialTimeout is zero unless the file sets it, so that settings without it
-	// stay readable by releases that lack the field.
+	// TrialTimeout is how long a new image has to become healthy before the node falls back. The default is 10m, and
+	// the least is 30s.
 	TrialTimeout Duration `json:"trialTimeout,omitzero"`
 }
 

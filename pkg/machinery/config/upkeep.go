@@ -16,9 +16,9 @@ const (
 
 // Upkeep adjusts what the nodes do unasked. A field is zero unless the file sets it.
 type Upkeep struct {
-	// CertificateLifetime is that of the Kubernetes and etcd certificates.
+	// CertificateLifetime is how long the Kubernetes and etcd certificates last, from 12m to 365d. The default is 30d.
 	CertificateLifetime Duration `json:"certificateLifetime,omitzero"`
-	// DefragmentEvery is the time between two looks for free space in etcd's files.
+	// DefragmentEvery is the time between two looks for free space in etcd's files. The default is 24h.
 	DefragmentEvery Duration `json:"defragmentEvery,omitzero"`
 }
 
