@@ -9,6 +9,7 @@ package containersv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,7 +23,9 @@ const (
 )
 
 type ListContainersRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also list the earlier runs of containers that have restarted.
+	All           bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -57,8 +60,16 @@ func (*ListContainersRequest) Descriptor() ([]byte, []int) {
 	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *ListContainersRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
 type ListContainersResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Containers    []*Container           `protobuf:"bytes,1,rep,name=containers,proto3" json:"containers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,15 +104,153 @@ func (*ListContainersResponse) Descriptor() ([]byte, []int) {
 	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *ListContainersResponse) GetContainers() []*Container {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+// Container is one run of a pod's container.
+type Container struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Pod       string                 `protobuf:"bytes,3,opt,name=pod,proto3" json:"pod,omitempty"`
+	Name      string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Image     string                 `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	// "created", "running", "exited" or "unknown".
+	State    string                 `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
+	Restarts uint32                 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Created  *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created,proto3" json:"created,omitempty"`
+	// These two are set once it has exited. The reason is a word such as "OOMKilled".
+	ExitCode      int32  `protobuf:"varint,9,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	Reason        string `protobuf:"bytes,10,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Container) Reset() {
+	*x = Container{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Container) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Container) ProtoMessage() {}
+
+func (x *Container) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Container.ProtoReflect.Descriptor instead.
+func (*Container) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Container) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Container) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Container) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *Container) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Container) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Container) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Container) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Container) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *Container) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *Container) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type ContainerLogsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Pod       string                 `protobuf:"bytes,2,opt,name=pod,proto3" json:"pod,omitempty"`
+	// May be left out if the pod has only one.
+	Container string `protobuf:"bytes,3,opt,name=container,proto3" json:"container,omitempty"`
+	// Go on with new lines, and with the container's later runs.
+	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	// If not zero, start this many lines before the end.
+	Tail uint32 `protobuf:"varint,5,opt,name=tail,proto3" json:"tail,omitempty"`
+	// Read the run before the latest.
+	Previous bool `protobuf:"varint,6,opt,name=previous,proto3" json:"previous,omitempty"`
+	// If set, start with the first line after this time, in whichever run that is.
+	After         *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerLogsRequest) Reset() {
 	*x = ContainerLogsRequest{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +262,7 @@ func (x *ContainerLogsRequest) String() string {
 func (*ContainerLogsRequest) ProtoMessage() {}
 
 func (x *ContainerLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,18 +275,68 @@ func (x *ContainerLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerLogsRequest.ProtoReflect.Descriptor instead.
 func (*ContainerLogsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{2}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ContainerLogsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ContainerLogsRequest) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *ContainerLogsRequest) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *ContainerLogsRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *ContainerLogsRequest) GetTail() uint32 {
+	if x != nil {
+		return x.Tail
+	}
+	return 0
+}
+
+func (x *ContainerLogsRequest) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
+func (x *ContainerLogsRequest) GetAfter() *timestamppb.Timestamp {
+	if x != nil {
+		return x.After
+	}
+	return nil
 }
 
 type ContainerLogsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lines         []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerLogsResponse) Reset() {
 	*x = ContainerLogsResponse{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +348,7 @@ func (x *ContainerLogsResponse) String() string {
 func (*ContainerLogsResponse) ProtoMessage() {}
 
 func (x *ContainerLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,18 +361,93 @@ func (x *ContainerLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerLogsResponse.ProtoReflect.Descriptor instead.
 func (*ContainerLogsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{3}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ContainerLogsResponse) GetLines() []*LogLine {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
+type LogLine struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Time   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Stderr bool                   `protobuf:"varint,2,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// As the container wrote it, without the newline.
+	Text          []byte `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogLine) Reset() {
+	*x = LogLine{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogLine) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogLine) ProtoMessage() {}
+
+func (x *LogLine) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
+func (*LogLine) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LogLine) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *LogLine) GetStderr() bool {
+	if x != nil {
+		return x.Stderr
+	}
+	return false
+}
+
+func (x *LogLine) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
 }
 
 type DebugRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Step:
+	//
+	//	*DebugRequest_Start
+	//	*DebugRequest_Archive
+	//	*DebugRequest_Stdin
+	//	*DebugRequest_Resize
+	Step          isDebugRequest_Step `protobuf_oneof:"step"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -185,7 +459,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -198,18 +472,232 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{4}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DebugRequest) GetStep() isDebugRequest_Step {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *DebugRequest) GetStart() *DebugStart {
+	if x != nil {
+		if x, ok := x.Step.(*DebugRequest_Start); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *DebugRequest) GetArchive() []byte {
+	if x != nil {
+		if x, ok := x.Step.(*DebugRequest_Archive); ok {
+			return x.Archive
+		}
+	}
+	return nil
+}
+
+func (x *DebugRequest) GetStdin() []byte {
+	if x != nil {
+		if x, ok := x.Step.(*DebugRequest_Stdin); ok {
+			return x.Stdin
+		}
+	}
+	return nil
+}
+
+func (x *DebugRequest) GetResize() *TerminalSize {
+	if x != nil {
+		if x, ok := x.Step.(*DebugRequest_Resize); ok {
+			return x.Resize
+		}
+	}
+	return nil
+}
+
+type isDebugRequest_Step interface {
+	isDebugRequest_Step()
+}
+
+type DebugRequest_Start struct {
+	Start *DebugStart `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type DebugRequest_Archive struct {
+	// A piece of the archive. An empty one ends it.
+	Archive []byte `protobuf:"bytes,2,opt,name=archive,proto3,oneof"`
+}
+
+type DebugRequest_Stdin struct {
+	// A piece of the standard input. An empty one ends it.
+	Stdin []byte `protobuf:"bytes,3,opt,name=stdin,proto3,oneof"`
+}
+
+type DebugRequest_Resize struct {
+	Resize *TerminalSize `protobuf:"bytes,4,opt,name=resize,proto3,oneof"`
+}
+
+func (*DebugRequest_Start) isDebugRequest_Step() {}
+
+func (*DebugRequest_Archive) isDebugRequest_Step() {}
+
+func (*DebugRequest_Stdin) isDebugRequest_Step() {}
+
+func (*DebugRequest_Resize) isDebugRequest_Step() {}
+
+type DebugStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A reference that the node has or can pull. With archive, only what to call the file in logs.
+	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// An OCI or Docker tar with one image follows.
+	Archive bool `protobuf:"varint,2,opt,name=archive,proto3" json:"archive,omitempty"`
+	// Replaces the image's entry point and command.
+	Command []string `protobuf:"bytes,3,rep,name=command,proto3" json:"command,omitempty"`
+	// If set, the container gets a terminal, and all its output comes as stdout.
+	Terminal *TerminalSize `protobuf:"bytes,4,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// The value of TERM on that terminal.
+	Term          string `protobuf:"bytes,5,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DebugStart) Reset() {
+	*x = DebugStart{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DebugStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DebugStart) ProtoMessage() {}
+
+func (x *DebugStart) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DebugStart.ProtoReflect.Descriptor instead.
+func (*DebugStart) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DebugStart) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *DebugStart) GetArchive() bool {
+	if x != nil {
+		return x.Archive
+	}
+	return false
+}
+
+func (x *DebugStart) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *DebugStart) GetTerminal() *TerminalSize {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+func (x *DebugStart) GetTerm() string {
+	if x != nil {
+		return x.Term
+	}
+	return ""
+}
+
+type TerminalSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Columns       uint32                 `protobuf:"varint,1,opt,name=columns,proto3" json:"columns,omitempty"`
+	Rows          uint32                 `protobuf:"varint,2,opt,name=rows,proto3" json:"rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalSize) Reset() {
+	*x = TerminalSize{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalSize) ProtoMessage() {}
+
+func (x *TerminalSize) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
+func (*TerminalSize) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TerminalSize) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+func (x *TerminalSize) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
 }
 
 type DebugResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*DebugResponse_Progress
+	//	*DebugResponse_Started
+	//	*DebugResponse_Stdout
+	//	*DebugResponse_Stderr
+	//	*DebugResponse_ExitCode
+	Event         isDebugResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -221,7 +709,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -234,20 +722,158 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{5}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{9}
 }
+
+func (x *DebugResponse) GetEvent() isDebugResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *DebugResponse) GetProgress() string {
+	if x != nil {
+		if x, ok := x.Event.(*DebugResponse_Progress); ok {
+			return x.Progress
+		}
+	}
+	return ""
+}
+
+func (x *DebugResponse) GetStarted() string {
+	if x != nil {
+		if x, ok := x.Event.(*DebugResponse_Started); ok {
+			return x.Started
+		}
+	}
+	return ""
+}
+
+func (x *DebugResponse) GetStdout() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*DebugResponse_Stdout); ok {
+			return x.Stdout
+		}
+	}
+	return nil
+}
+
+func (x *DebugResponse) GetStderr() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*DebugResponse_Stderr); ok {
+			return x.Stderr
+		}
+	}
+	return nil
+}
+
+func (x *DebugResponse) GetExitCode() uint32 {
+	if x != nil {
+		if x, ok := x.Event.(*DebugResponse_ExitCode); ok {
+			return x.ExitCode
+		}
+	}
+	return 0
+}
+
+type isDebugResponse_Event interface {
+	isDebugResponse_Event()
+}
+
+type DebugResponse_Progress struct {
+	// What the node is doing before the container starts.
+	Progress string `protobuf:"bytes,1,opt,name=progress,proto3,oneof"`
+}
+
+type DebugResponse_Started struct {
+	// The container runs, with this ID.
+	Started string `protobuf:"bytes,2,opt,name=started,proto3,oneof"`
+}
+
+type DebugResponse_Stdout struct {
+	Stdout []byte `protobuf:"bytes,3,opt,name=stdout,proto3,oneof"`
+}
+
+type DebugResponse_Stderr struct {
+	Stderr []byte `protobuf:"bytes,4,opt,name=stderr,proto3,oneof"`
+}
+
+type DebugResponse_ExitCode struct {
+	// The last message, sent once the container is removed.
+	ExitCode uint32 `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3,oneof"`
+}
+
+func (*DebugResponse_Progress) isDebugResponse_Event() {}
+
+func (*DebugResponse_Started) isDebugResponse_Event() {}
+
+func (*DebugResponse_Stdout) isDebugResponse_Event() {}
+
+func (*DebugResponse_Stderr) isDebugResponse_Event() {}
+
+func (*DebugResponse_ExitCode) isDebugResponse_Event() {}
 
 var File_keelson_containers_v1_containers_proto protoreflect.FileDescriptor
 
 const file_keelson_containers_v1_containers_proto_rawDesc = "" +
 	"\n" +
-	"&keelson/containers/v1/containers.proto\x12\x15keelson.containers.v1\"\x17\n" +
-	"\x15ListContainersRequest\"\x18\n" +
-	"\x16ListContainersResponse\"\x16\n" +
-	"\x14ContainerLogsRequest\"\x17\n" +
-	"\x15ContainerLogsResponse\"\x0e\n" +
-	"\fDebugRequest\"\x0f\n" +
-	"\rDebugResponse2\xc7\x02\n" +
+	"&keelson/containers/v1/containers.proto\x12\x15keelson.containers.v1\x1a\x1fgoogle/protobuf/timestamp.proto\")\n" +
+	"\x15ListContainersRequest\x12\x10\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\"Z\n" +
+	"\x16ListContainersResponse\x12@\n" +
+	"\n" +
+	"containers\x18\x01 \x03(\v2 .keelson.containers.v1.ContainerR\n" +
+	"containers\"\x92\x02\n" +
+	"\tContainer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03pod\x18\x03 \x01(\tR\x03pod\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x14\n" +
+	"\x05image\x18\x05 \x01(\tR\x05image\x12\x14\n" +
+	"\x05state\x18\x06 \x01(\tR\x05state\x12\x1a\n" +
+	"\brestarts\x18\a \x01(\rR\brestarts\x124\n" +
+	"\acreated\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x1b\n" +
+	"\texit_code\x18\t \x01(\x05R\bexitCode\x12\x16\n" +
+	"\x06reason\x18\n" +
+	" \x01(\tR\x06reason\"\xde\x01\n" +
+	"\x14ContainerLogsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x1c\n" +
+	"\tcontainer\x18\x03 \x01(\tR\tcontainer\x12\x16\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12\x12\n" +
+	"\x04tail\x18\x05 \x01(\rR\x04tail\x12\x1a\n" +
+	"\bprevious\x18\x06 \x01(\bR\bprevious\x120\n" +
+	"\x05after\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05after\"M\n" +
+	"\x15ContainerLogsResponse\x124\n" +
+	"\x05lines\x18\x01 \x03(\v2\x1e.keelson.containers.v1.LogLineR\x05lines\"e\n" +
+	"\aLogLine\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\fR\x04text\"\xc4\x01\n" +
+	"\fDebugRequest\x129\n" +
+	"\x05start\x18\x01 \x01(\v2!.keelson.containers.v1.DebugStartH\x00R\x05start\x12\x1a\n" +
+	"\aarchive\x18\x02 \x01(\fH\x00R\aarchive\x12\x16\n" +
+	"\x05stdin\x18\x03 \x01(\fH\x00R\x05stdin\x12=\n" +
+	"\x06resize\x18\x04 \x01(\v2#.keelson.containers.v1.TerminalSizeH\x00R\x06resizeB\x06\n" +
+	"\x04step\"\xab\x01\n" +
+	"\n" +
+	"DebugStart\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
+	"\aarchive\x18\x02 \x01(\bR\aarchive\x12\x18\n" +
+	"\acommand\x18\x03 \x03(\tR\acommand\x12?\n" +
+	"\bterminal\x18\x04 \x01(\v2#.keelson.containers.v1.TerminalSizeR\bterminal\x12\x12\n" +
+	"\x04term\x18\x05 \x01(\tR\x04term\"<\n" +
+	"\fTerminalSize\x12\x18\n" +
+	"\acolumns\x18\x01 \x01(\rR\acolumns\x12\x12\n" +
+	"\x04rows\x18\x02 \x01(\rR\x04rows\"\xa5\x01\n" +
+	"\rDebugResponse\x12\x1c\n" +
+	"\bprogress\x18\x01 \x01(\tH\x00R\bprogress\x12\x1a\n" +
+	"\astarted\x18\x02 \x01(\tH\x00R\astarted\x12\x18\n" +
+	"\x06stdout\x18\x03 \x01(\fH\x00R\x06stdout\x12\x18\n" +
+	"\x06stderr\x18\x04 \x01(\fH\x00R\x06stderr\x12\x1d\n" +
+	"\texit_code\x18\x05 \x01(\rH\x00R\bexitCodeB\a\n" +
+	"\x05event2\xc7\x02\n" +
 	"\x10ContainerService\x12m\n" +
 	"\x0eListContainers\x12,.keelson.containers.v1.ListContainersRequest\x1a-.keelson.containers.v1.ListContainersResponse\x12l\n" +
 	"\rContainerLogs\x12+.keelson.containers.v1.ContainerLogsRequest\x1a,.keelson.containers.v1.ContainerLogsResponse0\x01\x12V\n" +
@@ -265,27 +891,40 @@ func file_keelson_containers_v1_containers_proto_rawDescGZIP() []byte {
 	return file_keelson_containers_v1_containers_proto_rawDescData
 }
 
-var file_keelson_containers_v1_containers_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_keelson_containers_v1_containers_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_keelson_containers_v1_containers_proto_goTypes = []any{
 	(*ListContainersRequest)(nil),  // 0: keelson.containers.v1.ListContainersRequest
 	(*ListContainersResponse)(nil), // 1: keelson.containers.v1.ListContainersResponse
-	(*ContainerLogsRequest)(nil),   // 2: keelson.containers.v1.ContainerLogsRequest
-	(*ContainerLogsResponse)(nil),  // 3: keelson.containers.v1.ContainerLogsResponse
-	(*DebugRequest)(nil),           // 4: keelson.containers.v1.DebugRequest
-	(*DebugResponse)(nil),          // 5: keelson.containers.v1.DebugResponse
+	(*Container)(nil),              // 2: keelson.containers.v1.Container
+	(*ContainerLogsRequest)(nil),   // 3: keelson.containers.v1.ContainerLogsRequest
+	(*ContainerLogsResponse)(nil),  // 4: keelson.containers.v1.ContainerLogsResponse
+	(*LogLine)(nil),                // 5: keelson.containers.v1.LogLine
+	(*DebugRequest)(nil),           // 6: keelson.containers.v1.DebugRequest
+	(*DebugStart)(nil),             // 7: keelson.containers.v1.DebugStart
+	(*TerminalSize)(nil),           // 8: keelson.containers.v1.TerminalSize
+	(*DebugResponse)(nil),          // 9: keelson.containers.v1.DebugResponse
+	(*timestamppb.Timestamp)(nil),  // 10: google.protobuf.Timestamp
 }
 var file_keelson_containers_v1_containers_proto_depIdxs = []int32{
-	0, // 0: keelson.containers.v1.ContainerService.ListContainers:input_type -> keelson.containers.v1.ListContainersRequest
-	2, // 1: keelson.containers.v1.ContainerService.ContainerLogs:input_type -> keelson.containers.v1.ContainerLogsRequest
-	4, // 2: keelson.containers.v1.ContainerService.Debug:input_type -> keelson.containers.v1.DebugRequest
-	1, // 3: keelson.containers.v1.ContainerService.ListContainers:output_type -> keelson.containers.v1.ListContainersResponse
-	3, // 4: keelson.containers.v1.ContainerService.ContainerLogs:output_type -> keelson.containers.v1.ContainerLogsResponse
-	5, // 5: keelson.containers.v1.ContainerService.Debug:output_type -> keelson.containers.v1.DebugResponse
-	3, // [3:6] is the sub-list for method output_type
-	0, // [0:3] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2,  // 0: keelson.containers.v1.ListContainersResponse.containers:type_name -> keelson.containers.v1.Container
+	10, // 1: keelson.containers.v1.Container.created:type_name -> google.protobuf.Timestamp
+	10, // 2: keelson.containers.v1.ContainerLogsRequest.after:type_name -> google.protobuf.Timestamp
+	5,  // 3: keelson.containers.v1.ContainerLogsResponse.lines:type_name -> keelson.containers.v1.LogLine
+	10, // 4: keelson.containers.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	7,  // 5: keelson.containers.v1.DebugRequest.start:type_name -> keelson.containers.v1.DebugStart
+	8,  // 6: keelson.containers.v1.DebugRequest.resize:type_name -> keelson.containers.v1.TerminalSize
+	8,  // 7: keelson.containers.v1.DebugStart.terminal:type_name -> keelson.containers.v1.TerminalSize
+	0,  // 8: keelson.containers.v1.ContainerService.ListContainers:input_type -> keelson.containers.v1.ListContainersRequest
+	3,  // 9: keelson.containers.v1.ContainerService.ContainerLogs:input_type -> keelson.containers.v1.ContainerLogsRequest
+	6,  // 10: keelson.containers.v1.ContainerService.Debug:input_type -> keelson.containers.v1.DebugRequest
+	1,  // 11: keelson.containers.v1.ContainerService.ListContainers:output_type -> keelson.containers.v1.ListContainersResponse
+	4,  // 12: keelson.containers.v1.ContainerService.ContainerLogs:output_type -> keelson.containers.v1.ContainerLogsResponse
+	9,  // 13: keelson.containers.v1.ContainerService.Debug:output_type -> keelson.containers.v1.DebugResponse
+	11, // [11:14] is the sub-list for method output_type
+	8,  // [8:11] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_keelson_containers_v1_containers_proto_init() }
@@ -293,13 +932,26 @@ func file_keelson_containers_v1_containers_proto_init() {
 	if File_keelson_containers_v1_containers_proto != nil {
 		return
 	}
+	file_keelson_containers_v1_containers_proto_msgTypes[6].OneofWrappers = []any{
+		(*DebugRequest_Start)(nil),
+		(*DebugRequest_Archive)(nil),
+		(*DebugRequest_Stdin)(nil),
+		(*DebugRequest_Resize)(nil),
+	}
+	file_keelson_containers_v1_containers_proto_msgTypes[9].OneofWrappers = []any{
+		(*DebugResponse_Progress)(nil),
+		(*DebugResponse_Started)(nil),
+		(*DebugResponse_Stdout)(nil),
+		(*DebugResponse_Stderr)(nil),
+		(*DebugResponse_ExitCode)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_containers_v1_containers_proto_rawDesc), len(file_keelson_containers_v1_containers_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,9 +27,15 @@ const (
 // ContainerServiceClient is the client API for ContainerService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// ContainerService looks at a node's containers, and runs one for an admin. None of it needs Kubernetes.
 type ContainerServiceClient interface {
+	// ListContainers lists the containers of the node's pods, as containerd knows them.
 	ListContainers(ctx context.Context, in *ListContainersRequest, opts ...grpc.CallOption) (*ListContainersResponse, error)
+	// ContainerLogs reads a container's log from its files, so it needs no containerd either.
 	ContainerLogs(ctx context.Context, in *ContainerLogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ContainerLogsResponse], error)
+	// Debug runs a privileged container for as long as the call lasts. The client sends
+	// start, then the archive if it announced one, then input and sizes.
 	Debug(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DebugRequest, DebugResponse], error)
 }
 
@@ -86,9 +92,15 @@ type ContainerService_DebugClient = grpc.BidiStreamingClient[DebugRequest, Debug
 // ContainerServiceServer is the server API for ContainerService service.
 // All implementations must embed UnimplementedContainerServiceServer
 // for forward compatibility.
+//
+// ContainerService looks at a node's containers, and runs one for an admin. None of it needs Kubernetes.
 type ContainerServiceServer interface {
+	// ListContainers lists the containers of the node's pods, as containerd knows them.
 	ListContainers(context.Context, *ListContainersRequest) (*ListContainersResponse, error)
+	// ContainerLogs reads a container's log from its files, so it needs no containerd either.
 	ContainerLogs(*ContainerLogsRequest, grpc.ServerStreamingServer[ContainerLogsResponse]) error
+	// Debug runs a privileged container for as long as the call lasts. The client sends
+	// start, then the archive if it announced one, then input and sizes.
 	Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error
 	mustEmbedUnimplementedContainerServiceServer()
 }
