@@ -6,6 +6,6 @@ import (
 )
 
 func wireDoctor(n parts) []graph.Controller {
-	n.machine.Others.Doctor = &examine.Server{}
+	n.machine.Others.Doctor = &examine.Server{Graph: n.graph}
 	return nil
 }

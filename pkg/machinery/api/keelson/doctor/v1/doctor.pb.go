@@ -9,6 +9,8 @@ package doctorv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -20,6 +22,78 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// Outcome is how a probe ended.
+type Outcome int32
+
+const (
+	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
+	Outcome_OUTCOME_ANSWERED    Outcome = 1
+	Outcome_OUTCOME_TIMED_OUT   Outcome = 2
+	Outcome_OUTCOME_REFUSED     Outcome = 3
+	Outcome_OUTCOME_NO_ROUTE    Outcome = 4
+	// The name does not resolve.
+	Outcome_OUTCOME_UNRESOLVED Outcome = 5
+	// The server's certificate is not one that the node accepts.
+	Outcome_OUTCOME_UNTRUSTED Outcome = 6
+	// The proxy does not answer, or does not let the request through.
+	Outcome_OUTCOME_PROXY_FAILED Outcome = 7
+	// What answers does not speak the protocol, or reports a failure of its own.
+	Outcome_OUTCOME_BAD_ANSWER Outcome = 8
+)
+
+// Enum value maps for Outcome.
+var (
+	Outcome_name = map[int32]string{
+		0: "OUTCOME_UNSPECIFIED",
+		1: "OUTCOME_ANSWERED",
+		2: "OUTCOME_TIMED_OUT",
+		3: "OUTCOME_REFUSED",
+		4: "OUTCOME_NO_ROUTE",
+		5: "OUTCOME_UNRESOLVED",
+		6: "OUTCOME_UNTRUSTED",
+		7: "OUTCOME_PROXY_FAILED",
+		8: "OUTCOME_BAD_ANSWER",
+	}
+	Outcome_value = map[string]int32{
+		"OUTCOME_UNSPECIFIED":  0,
+		"OUTCOME_ANSWERED":     1,
+		"OUTCOME_TIMED_OUT":    2,
+		"OUTCOME_REFUSED":      3,
+		"OUTCOME_NO_ROUTE":     4,
+		"OUTCOME_UNRESOLVED":   5,
+		"OUTCOME_UNTRUSTED":    6,
+		"OUTCOME_PROXY_FAILED": 7,
+		"OUTCOME_BAD_ANSWER":   8,
+	}
+)
+
+func (x Outcome) Enum() *Outcome {
+	p := new(Outcome)
+	*p = x
+	return p
+}
+
+func (x Outcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Outcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_keelson_doctor_v1_doctor_proto_enumTypes[0].Descriptor()
+}
+
+func (Outcome) Type() protoreflect.EnumType {
+	return &file_keelson_doctor_v1_doctor_proto_enumTypes[0]
+}
+
+func (x Outcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Outcome.Descriptor instead.
+func (Outcome) EnumDescriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{0}
+}
 
 type ExamineRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -58,7 +132,33 @@ func (*ExamineRequest) Descriptor() ([]byte, []int) {
 }
 
 type ExamineResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// An NTP server has set the clock in this boot.
+	ClockSynced bool `protobuf:"varint,2,opt,name=clock_synced,json=clockSynced,proto3" json:"clock_synced,omitempty"`
+	// Causes come before their effects.
+	Controllers  []*Controller  `protobuf:"bytes,3,rep,name=controllers,proto3" json:"controllers,omitempty"`
+	Services     []*Service     `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
+	Volumes      []*Volume      `protobuf:"bytes,5,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Certificates []*Certificate `protobuf:"bytes,6,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// How long the certificates that the cluster issues last.
+	CertificateLifetime *durationpb.Duration `protobuf:"bytes,7,opt,name=certificate_lifetime,json=certificateLifetime,proto3" json:"certificate_lifetime,omitempty"`
+	// Absent unless the node's own member answers.
+	Etcd *Etcd `protobuf:"bytes,8,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// etcd's members, as the node's own last listed them.
+	Members []*Member `protobuf:"bytes,9,rep,name=members,proto3" json:"members,omitempty"`
+	// The nodes that have joined, as this server last heard.
+	Joined []string `protobuf:"bytes,10,rep,name=joined,proto3" json:"joined,omitempty"`
+	// The control planes whose apiservers the node finds ready.
+	Apiservers []string `protobuf:"bytes,11,rep,name=apiservers,proto3" json:"apiservers,omitempty"`
+	// Sentences on scheduled backups that failed or are overdue, from etcd's leader.
+	BackupNotices []string `protobuf:"bytes,12,rep,name=backup_notices,json=backupNotices,proto3" json:"backup_notices,omitempty"`
+	// Upstream's version, such as v1.37.2.
+	KubernetesVersion string `protobuf:"bytes,13,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
+	// The node's own end of the VXLAN pod network.
+	OverlayAddress string `protobuf:"bytes,14,opt,name=overlay_address,json=overlayAddress,proto3" json:"overlay_address,omitempty"`
+	// Zero until the kubelet has registered.
+	KubeletPort   uint32 `protobuf:"varint,15,opt,name=kubelet_port,json=kubeletPort,proto3" json:"kubelet_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,15 +193,559 @@ func (*ExamineResponse) Descriptor() ([]byte, []int) {
 	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{1}
 }
 
-type ProbeRequest struct {
+func (x *ExamineResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetClockSynced() bool {
+	if x != nil {
+		return x.ClockSynced
+	}
+	return false
+}
+
+func (x *ExamineResponse) GetControllers() []*Controller {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetServices() []*Service {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetCertificates() []*Certificate {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetCertificateLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.CertificateLifetime
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetEtcd() *Etcd {
+	if x != nil {
+		return x.Etcd
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetJoined() []string {
+	if x != nil {
+		return x.Joined
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetApiservers() []string {
+	if x != nil {
+		return x.Apiservers
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetBackupNotices() []string {
+	if x != nil {
+		return x.BackupNotices
+	}
+	return nil
+}
+
+func (x *ExamineResponse) GetKubernetesVersion() string {
+	if x != nil {
+		return x.KubernetesVersion
+	}
+	return ""
+}
+
+func (x *ExamineResponse) GetOverlayAddress() string {
+	if x != nil {
+		return x.OverlayAddress
+	}
+	return ""
+}
+
+func (x *ExamineResponse) GetKubeletPort() uint32 {
+	if x != nil {
+		return x.KubeletPort
+	}
+	return 0
+}
+
+type Controller struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Names of kinds.
+	Inputs  []string `protobuf:"bytes,2,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	Outputs []string `protobuf:"bytes,3,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// Each completes the words "waiting for".
+	Waits []string `protobuf:"bytes,4,rep,name=waits,proto3" json:"waits,omitempty"`
+	// Sentences on what only another config can mend.
+	Faults        []string `protobuf:"bytes,5,rep,name=faults,proto3" json:"faults,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Controller) Reset() {
+	*x = Controller{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Controller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Controller) ProtoMessage() {}
+
+func (x *Controller) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Controller.ProtoReflect.Descriptor instead.
+func (*Controller) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Controller) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Controller) GetInputs() []string {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Controller) GetOutputs() []string {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *Controller) GetWaits() []string {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
+func (x *Controller) GetFaults() []string {
+	if x != nil {
+		return x.Faults
+	}
+	return nil
+}
+
+type Service struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Healthy bool                   `protobuf:"varint,2,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// Absent unless it runs.
+	Uptime *durationpb.Duration `protobuf:"bytes,3,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	// How many processes in a row ended soon and unasked.
+	Exits    uint32 `protobuf:"varint,4,opt,name=exits,proto3" json:"exits,omitempty"`
+	LastExit string `protobuf:"bytes,5,opt,name=last_exit,json=lastExit,proto3" json:"last_exit,omitempty"`
+	// The config adds flags or settings to it.
+	Customized    bool `protobuf:"varint,6,opt,name=customized,proto3" json:"customized,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Service) Reset() {
+	*x = Service{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Service) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Service) ProtoMessage() {}
+
+func (x *Service) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Service.ProtoReflect.Descriptor instead.
+func (*Service) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Service) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Service) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *Service) GetUptime() *durationpb.Duration {
+	if x != nil {
+		return x.Uptime
+	}
+	return nil
+}
+
+func (x *Service) GetExits() uint32 {
+	if x != nil {
+		return x.Exits
+	}
+	return 0
+}
+
+func (x *Service) GetLastExit() string {
+	if x != nil {
+		return x.LastExit
+	}
+	return ""
+}
+
+func (x *Service) GetCustomized() bool {
+	if x != nil {
+		return x.Customized
+	}
+	return false
+}
+
+// Volume is a writable partition, or an extra disk.
+type Volume struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Path      string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	UsedBytes uint64                 `protobuf:"varint,3,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	FreeBytes uint64                 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// Both are zero on a file system that does not count them.
+	Inodes        uint64 `protobuf:"varint,5,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	FreeInodes    uint64 `protobuf:"varint,6,opt,name=free_inodes,json=freeInodes,proto3" json:"free_inodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Volume) Reset() {
+	*x = Volume{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Volume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Volume) ProtoMessage() {}
+
+func (x *Volume) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Volume.ProtoReflect.Descriptor instead.
+func (*Volume) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Volume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Volume) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Volume) GetUsedBytes() uint64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *Volume) GetFreeBytes() uint64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Volume) GetInodes() uint64 {
+	if x != nil {
+		return x.Inodes
+	}
+	return 0
+}
+
+func (x *Volume) GetFreeInodes() uint64 {
+	if x != nil {
+		return x.FreeInodes
+	}
+	return 0
+}
+
+type Certificate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID among the node's credentials.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Both are absent if the file cannot be read.
+	NotBefore     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
+	NotAfter      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=not_after,json=notAfter,proto3" json:"not_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Certificate) Reset() {
+	*x = Certificate{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Certificate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Certificate) ProtoMessage() {}
+
+func (x *Certificate) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
+func (*Certificate) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Certificate) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Certificate) GetNotBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotBefore
+	}
+	return nil
+}
+
+func (x *Certificate) GetNotAfter() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotAfter
+	}
+	return nil
+}
+
+type Etcd struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The member votes, and is part of a quorum.
+	Healthy bool `protobuf:"varint,1,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// The percentage of its quota that the database takes, once that is high.
+	Fullness uint32 `protobuf:"varint,2,opt,name=fullness,proto3" json:"fullness,omitempty"`
+	// etcd's alarms, whichever member raised them.
+	Full          bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	Corrupt       bool `protobuf:"varint,4,opt,name=corrupt,proto3" json:"corrupt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Etcd) Reset() {
+	*x = Etcd{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Etcd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Etcd) ProtoMessage() {}
+
+func (x *Etcd) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Etcd.ProtoReflect.Descriptor instead.
+func (*Etcd) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Etcd) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *Etcd) GetFullness() uint32 {
+	if x != nil {
+		return x.Fullness
+	}
+	return 0
+}
+
+func (x *Etcd) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *Etcd) GetCorrupt() bool {
+	if x != nil {
+		return x.Corrupt
+	}
+	return false
+}
+
+type Member struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Learner       bool                   `protobuf:"varint,2,opt,name=learner,proto3" json:"learner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Member) GetLearner() bool {
+	if x != nil {
+		return x.Learner
+	}
+	return false
+}
+
+type ProbeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long a target has to answer. The node keeps it between one second and ten.
+	Patience      *durationpb.Duration `protobuf:"bytes,1,opt,name=patience,proto3" json:"patience,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[2]
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +757,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[2]
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,18 +770,34 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{2}
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ProbeRequest) GetPatience() *durationpb.Duration {
+	if x != nil {
+		return x.Patience
+	}
+	return nil
 }
 
 type ProbeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Connections []*Connection          `protobuf:"bytes,1,rep,name=connections,proto3" json:"connections,omitempty"`
+	Nameservers []*Nameserver          `protobuf:"bytes,2,rep,name=nameservers,proto3" json:"nameservers,omitempty"`
+	Lookups     []*Lookup              `protobuf:"bytes,3,rep,name=lookups,proto3" json:"lookups,omitempty"`
+	// The quickest of several synced writes to the ETCD partition, or the patience
+	// if none ended. Absent on a node without a member, and if the write failed.
+	EtcdSync *durationpb.Duration `protobuf:"bytes,4,opt,name=etcd_sync,json=etcdSync,proto3" json:"etcd_sync,omitempty"`
+	// The containers of the node's pods that are not ready. Empty while no apiserver answers.
+	Containers    []*Container `protobuf:"bytes,5,rep,name=containers,proto3" json:"containers,omitempty"`
+	Registries    []*Registry  `protobuf:"bytes,6,rep,name=registries,proto3" json:"registries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[3]
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +809,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[3]
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,18 +822,504 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{3}
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ProbeResponse) GetConnections() []*Connection {
+	if x != nil {
+		return x.Connections
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetNameservers() []*Nameserver {
+	if x != nil {
+		return x.Nameservers
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetLookups() []*Lookup {
+	if x != nil {
+		return x.Lookups
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetEtcdSync() *durationpb.Duration {
+	if x != nil {
+		return x.EtcdSync
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetContainers() []*Container {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetRegistries() []*Registry {
+	if x != nil {
+		return x.Registries
+	}
+	return nil
+}
+
+// Connection is a TCP connection to another node.
+type Connection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for one through the pod network, whose address is a node's overlay_address.
+	Node          string  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Address       string  `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Port          uint32  `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	Outcome       Outcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=keelson.doctor.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connection) Reset() {
+	*x = Connection{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connection) ProtoMessage() {}
+
+func (x *Connection) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connection.ProtoReflect.Descriptor instead.
+func (*Connection) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Connection) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Connection) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Connection) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Connection) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+// Nameserver has answered if it said anything at all, even that a name does not exist.
+type Nameserver struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Outcome       Outcome                `protobuf:"varint,2,opt,name=outcome,proto3,enum=keelson.doctor.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Nameserver) Reset() {
+	*x = Nameserver{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Nameserver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Nameserver) ProtoMessage() {}
+
+func (x *Nameserver) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Nameserver.ProtoReflect.Descriptor instead.
+func (*Nameserver) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Nameserver) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Nameserver) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+// Lookup is of a host name in the node's settings.
+type Lookup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the cluster file has it, such as "proxy.url".
+	Setting       string  `protobuf:"bytes,1,opt,name=setting,proto3" json:"setting,omitempty"`
+	Name          string  `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Outcome       Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=keelson.doctor.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lookup) Reset() {
+	*x = Lookup{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lookup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lookup) ProtoMessage() {}
+
+func (x *Lookup) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
+func (*Lookup) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Lookup) GetSetting() string {
+	if x != nil {
+		return x.Setting
+	}
+	return ""
+}
+
+func (x *Lookup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Lookup) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+type Container struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Pod       string                 `protobuf:"bytes,2,opt,name=pod,proto3" json:"pod,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Image     string                 `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
+	// Kubernetes' word for why it does not run, such as CrashLoopBackOff.
+	Reason   string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Restarts uint32 `protobuf:"varint,6,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// That of its last run.
+	ExitCode int32 `protobuf:"varint,7,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	// Set if the image fails to be pulled.
+	Registry      string `protobuf:"bytes,8,opt,name=registry,proto3" json:"registry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Container) Reset() {
+	*x = Container{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Container) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Container) ProtoMessage() {}
+
+func (x *Container) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Container.ProtoReflect.Descriptor instead.
+func (*Container) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Container) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Container) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *Container) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Container) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Container) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Container) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Container) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *Container) GetRegistry() string {
+	if x != nil {
+		return x.Registry
+	}
+	return ""
+}
+
+type Registry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Host          string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Outcome       Outcome                `protobuf:"varint,2,opt,name=outcome,proto3,enum=keelson.doctor.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Registry) Reset() {
+	*x = Registry{}
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Registry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Registry) ProtoMessage() {}
+
+func (x *Registry) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_doctor_v1_doctor_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Registry.ProtoReflect.Descriptor instead.
+func (*Registry) Descriptor() ([]byte, []int) {
+	return file_keelson_doctor_v1_doctor_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Registry) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Registry) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
 }
 
 var File_keelson_doctor_v1_doctor_proto protoreflect.FileDescriptor
 
 const file_keelson_doctor_v1_doctor_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekeelson/doctor/v1/doctor.proto\x12\x11keelson.doctor.v1\"\x10\n" +
-	"\x0eExamineRequest\"\x11\n" +
-	"\x0fExamineResponse\"\x0e\n" +
-	"\fProbeRequest\"\x0f\n" +
-	"\rProbeResponse2\xad\x01\n" +
+	"\x1ekeelson/doctor/v1/doctor.proto\x12\x11keelson.doctor.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x10\n" +
+	"\x0eExamineRequest\"\xe0\x05\n" +
+	"\x0fExamineResponse\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12!\n" +
+	"\fclock_synced\x18\x02 \x01(\bR\vclockSynced\x12?\n" +
+	"\vcontrollers\x18\x03 \x03(\v2\x1d.keelson.doctor.v1.ControllerR\vcontrollers\x126\n" +
+	"\bservices\x18\x04 \x03(\v2\x1a.keelson.doctor.v1.ServiceR\bservices\x123\n" +
+	"\avolumes\x18\x05 \x03(\v2\x19.keelson.doctor.v1.VolumeR\avolumes\x12B\n" +
+	"\fcertificates\x18\x06 \x03(\v2\x1e.keelson.doctor.v1.CertificateR\fcertificates\x12L\n" +
+	"\x14certificate_lifetime\x18\a \x01(\v2\x19.google.protobuf.DurationR\x13certificateLifetime\x12+\n" +
+	"\x04etcd\x18\b \x01(\v2\x17.keelson.doctor.v1.EtcdR\x04etcd\x123\n" +
+	"\amembers\x18\t \x03(\v2\x19.keelson.doctor.v1.MemberR\amembers\x12\x16\n" +
+	"\x06joined\x18\n" +
+	" \x03(\tR\x06joined\x12\x1e\n" +
+	"\n" +
+	"apiservers\x18\v \x03(\tR\n" +
+	"apiservers\x12%\n" +
+	"\x0ebackup_notices\x18\f \x03(\tR\rbackupNotices\x12-\n" +
+	"\x12kubernetes_version\x18\r \x01(\tR\x11kubernetesVersion\x12'\n" +
+	"\x0foverlay_address\x18\x0e \x01(\tR\x0eoverlayAddress\x12!\n" +
+	"\fkubelet_port\x18\x0f \x01(\rR\vkubeletPort\"\x80\x01\n" +
+	"\n" +
+	"Controller\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06inputs\x18\x02 \x03(\tR\x06inputs\x12\x18\n" +
+	"\aoutputs\x18\x03 \x03(\tR\aoutputs\x12\x14\n" +
+	"\x05waits\x18\x04 \x03(\tR\x05waits\x12\x16\n" +
+	"\x06faults\x18\x05 \x03(\tR\x06faults\"\xbd\x01\n" +
+	"\aService\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\ahealthy\x18\x02 \x01(\bR\ahealthy\x121\n" +
+	"\x06uptime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06uptime\x12\x14\n" +
+	"\x05exits\x18\x04 \x01(\rR\x05exits\x12\x1b\n" +
+	"\tlast_exit\x18\x05 \x01(\tR\blastExit\x12\x1e\n" +
+	"\n" +
+	"customized\x18\x06 \x01(\bR\n" +
+	"customized\"\xa7\x01\n" +
+	"\x06Volume\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x03 \x01(\x04R\tusedBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x04 \x01(\x04R\tfreeBytes\x12\x16\n" +
+	"\x06inodes\x18\x05 \x01(\x04R\x06inodes\x12\x1f\n" +
+	"\vfree_inodes\x18\x06 \x01(\x04R\n" +
+	"freeInodes\"\x95\x01\n" +
+	"\vCertificate\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
+	"\n" +
+	"not_before\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x127\n" +
+	"\tnot_after\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bnotAfter\"j\n" +
+	"\x04Etcd\x12\x18\n" +
+	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x1a\n" +
+	"\bfullness\x18\x02 \x01(\rR\bfullness\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\x12\x18\n" +
+	"\acorrupt\x18\x04 \x01(\bR\acorrupt\"6\n" +
+	"\x06Member\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\alearner\x18\x02 \x01(\bR\alearner\"E\n" +
+	"\fProbeRequest\x125\n" +
+	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\"\xf9\x02\n" +
+	"\rProbeResponse\x12?\n" +
+	"\vconnections\x18\x01 \x03(\v2\x1d.keelson.doctor.v1.ConnectionR\vconnections\x12?\n" +
+	"\vnameservers\x18\x02 \x03(\v2\x1d.keelson.doctor.v1.NameserverR\vnameservers\x123\n" +
+	"\alookups\x18\x03 \x03(\v2\x19.keelson.doctor.v1.LookupR\alookups\x126\n" +
+	"\tetcd_sync\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\betcdSync\x12<\n" +
+	"\n" +
+	"containers\x18\x05 \x03(\v2\x1c.keelson.doctor.v1.ContainerR\n" +
+	"containers\x12;\n" +
+	"\n" +
+	"registries\x18\x06 \x03(\v2\x1b.keelson.doctor.v1.RegistryR\n" +
+	"registries\"\x84\x01\n" +
+	"\n" +
+	"Connection\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x124\n" +
+	"\aoutcome\x18\x04 \x01(\x0e2\x1a.keelson.doctor.v1.OutcomeR\aoutcome\"\\\n" +
+	"\n" +
+	"Nameserver\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x124\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x1a.keelson.doctor.v1.OutcomeR\aoutcome\"l\n" +
+	"\x06Lookup\x12\x18\n" +
+	"\asetting\x18\x01 \x01(\tR\asetting\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x124\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x1a.keelson.doctor.v1.OutcomeR\aoutcome\"\xd2\x01\n" +
+	"\tContainer\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05image\x18\x04 \x01(\tR\x05image\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1a\n" +
+	"\brestarts\x18\x06 \x01(\rR\brestarts\x12\x1b\n" +
+	"\texit_code\x18\a \x01(\x05R\bexitCode\x12\x1a\n" +
+	"\bregistry\x18\b \x01(\tR\bregistry\"T\n" +
+	"\bRegistry\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x124\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x1a.keelson.doctor.v1.OutcomeR\aoutcome*\xdb\x01\n" +
+	"\aOutcome\x12\x17\n" +
+	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10OUTCOME_ANSWERED\x10\x01\x12\x15\n" +
+	"\x11OUTCOME_TIMED_OUT\x10\x02\x12\x13\n" +
+	"\x0fOUTCOME_REFUSED\x10\x03\x12\x14\n" +
+	"\x10OUTCOME_NO_ROUTE\x10\x04\x12\x16\n" +
+	"\x12OUTCOME_UNRESOLVED\x10\x05\x12\x15\n" +
+	"\x11OUTCOME_UNTRUSTED\x10\x06\x12\x18\n" +
+	"\x14OUTCOME_PROXY_FAILED\x10\a\x12\x16\n" +
+	"\x12OUTCOME_BAD_ANSWER\x10\b2\xad\x01\n" +
 	"\rDoctorService\x12P\n" +
 	"\aExamine\x12!.keelson.doctor.v1.ExamineRequest\x1a\".keelson.doctor.v1.ExamineResponse\x12J\n" +
 	"\x05Probe\x12\x1f.keelson.doctor.v1.ProbeRequest\x1a .keelson.doctor.v1.ProbeResponseBLZJgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/doctor/v1;doctorv1b\x06proto3"
@@ -190,23 +1336,60 @@ func file_keelson_doctor_v1_doctor_proto_rawDescGZIP() []byte {
 	return file_keelson_doctor_v1_doctor_proto_rawDescData
 }
 
-var file_keelson_doctor_v1_doctor_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_keelson_doctor_v1_doctor_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_keelson_doctor_v1_doctor_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_keelson_doctor_v1_doctor_proto_goTypes = []any{
-	(*ExamineRequest)(nil),  // 0: keelson.doctor.v1.ExamineRequest
-	(*ExamineResponse)(nil), // 1: keelson.doctor.v1.ExamineResponse
-	(*ProbeRequest)(nil),    // 2: keelson.doctor.v1.ProbeRequest
-	(*ProbeResponse)(nil),   // 3: keelson.doctor.v1.ProbeResponse
+	(Outcome)(0),                  // 0: keelson.doctor.v1.Outcome
+	(*ExamineRequest)(nil),        // 1: keelson.doctor.v1.ExamineRequest
+	(*ExamineResponse)(nil),       // 2: keelson.doctor.v1.ExamineResponse
+	(*Controller)(nil),            // 3: keelson.doctor.v1.Controller
+	(*Service)(nil),               // 4: keelson.doctor.v1.Service
+	(*Volume)(nil),                // 5: keelson.doctor.v1.Volume
+	(*Certificate)(nil),           // 6: keelson.doctor.v1.Certificate
+	(*Etcd)(nil),                  // 7: keelson.doctor.v1.Etcd
+	(*Member)(nil),                // 8: keelson.doctor.v1.Member
+	(*ProbeRequest)(nil),          // 9: keelson.doctor.v1.ProbeRequest
+	(*ProbeResponse)(nil),         // 10: keelson.doctor.v1.ProbeResponse
+	(*Connection)(nil),            // 11: keelson.doctor.v1.Connection
+	(*Nameserver)(nil),            // 12: keelson.doctor.v1.Nameserver
+	(*Lookup)(nil),                // 13: keelson.doctor.v1.Lookup
+	(*Container)(nil),             // 14: keelson.doctor.v1.Container
+	(*Registry)(nil),              // 15: keelson.doctor.v1.Registry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
 }
 var file_keelson_doctor_v1_doctor_proto_depIdxs = []int32{
-	0, // 0: keelson.doctor.v1.DoctorService.Examine:input_type -> keelson.doctor.v1.ExamineRequest
-	2, // 1: keelson.doctor.v1.DoctorService.Probe:input_type -> keelson.doctor.v1.ProbeRequest
-	1, // 2: keelson.doctor.v1.DoctorService.Examine:output_type -> keelson.doctor.v1.ExamineResponse
-	3, // 3: keelson.doctor.v1.DoctorService.Probe:output_type -> keelson.doctor.v1.ProbeResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	16, // 0: keelson.doctor.v1.ExamineResponse.time:type_name -> google.protobuf.Timestamp
+	3,  // 1: keelson.doctor.v1.ExamineResponse.controllers:type_name -> keelson.doctor.v1.Controller
+	4,  // 2: keelson.doctor.v1.ExamineResponse.services:type_name -> keelson.doctor.v1.Service
+	5,  // 3: keelson.doctor.v1.ExamineResponse.volumes:type_name -> keelson.doctor.v1.Volume
+	6,  // 4: keelson.doctor.v1.ExamineResponse.certificates:type_name -> keelson.doctor.v1.Certificate
+	17, // 5: keelson.doctor.v1.ExamineResponse.certificate_lifetime:type_name -> google.protobuf.Duration
+	7,  // 6: keelson.doctor.v1.ExamineResponse.etcd:type_name -> keelson.doctor.v1.Etcd
+	8,  // 7: keelson.doctor.v1.ExamineResponse.members:type_name -> keelson.doctor.v1.Member
+	17, // 8: keelson.doctor.v1.Service.uptime:type_name -> google.protobuf.Duration
+	16, // 9: keelson.doctor.v1.Certificate.not_before:type_name -> google.protobuf.Timestamp
+	16, // 10: keelson.doctor.v1.Certificate.not_after:type_name -> google.protobuf.Timestamp
+	17, // 11: keelson.doctor.v1.ProbeRequest.patience:type_name -> google.protobuf.Duration
+	11, // 12: keelson.doctor.v1.ProbeResponse.connections:type_name -> keelson.doctor.v1.Connection
+	12, // 13: keelson.doctor.v1.ProbeResponse.nameservers:type_name -> keelson.doctor.v1.Nameserver
+	13, // 14: keelson.doctor.v1.ProbeResponse.lookups:type_name -> keelson.doctor.v1.Lookup
+	17, // 15: keelson.doctor.v1.ProbeResponse.etcd_sync:type_name -> google.protobuf.Duration
+	14, // 16: keelson.doctor.v1.ProbeResponse.containers:type_name -> keelson.doctor.v1.Container
+	15, // 17: keelson.doctor.v1.ProbeResponse.registries:type_name -> keelson.doctor.v1.Registry
+	0,  // 18: keelson.doctor.v1.Connection.outcome:type_name -> keelson.doctor.v1.Outcome
+	0,  // 19: keelson.doctor.v1.Nameserver.outcome:type_name -> keelson.doctor.v1.Outcome
+	0,  // 20: keelson.doctor.v1.Lookup.outcome:type_name -> keelson.doctor.v1.Outcome
+	0,  // 21: keelson.doctor.v1.Registry.outcome:type_name -> keelson.doctor.v1.Outcome
+	1,  // 22: keelson.doctor.v1.DoctorService.Examine:input_type -> keelson.doctor.v1.ExamineRequest
+	9,  // 23: keelson.doctor.v1.DoctorService.Probe:input_type -> keelson.doctor.v1.ProbeRequest
+	2,  // 24: keelson.doctor.v1.DoctorService.Examine:output_type -> keelson.doctor.v1.ExamineResponse
+	10, // 25: keelson.doctor.v1.DoctorService.Probe:output_type -> keelson.doctor.v1.ProbeResponse
+	24, // [24:26] is the sub-list for method output_type
+	22, // [22:24] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_keelson_doctor_v1_doctor_proto_init() }
@@ -219,13 +1402,14 @@ func file_keelson_doctor_v1_doctor_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_doctor_v1_doctor_proto_rawDesc), len(file_keelson_doctor_v1_doctor_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   4,
+			NumEnums:      1,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_keelson_doctor_v1_doctor_proto_goTypes,
 		DependencyIndexes: file_keelson_doctor_v1_doctor_proto_depIdxs,
+		EnumInfos:         file_keelson_doctor_v1_doctor_proto_enumTypes,
 		MessageInfos:      file_keelson_doctor_v1_doctor_proto_msgTypes,
 	}.Build()
 	File_keelson_doctor_v1_doctor_proto = out.File

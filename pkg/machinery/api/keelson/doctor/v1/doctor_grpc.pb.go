@@ -26,8 +26,14 @@ const (
 // DoctorServiceClient is the client API for DoctorService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// DoctorService reports facts about one node, and judges none of them. It needs
+// neither etcd nor Kubernetes.
 type DoctorServiceClient interface {
+	// Examine returns what the node knows already, at once.
 	Examine(ctx context.Context, in *ExamineRequest, opts ...grpc.CallOption) (*ExamineResponse, error)
+	// Probe has the node try its disk and its network. The node picks the targets:
+	// the cluster's nodes, its nameservers, and the registries from which its pods fail to pull.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
 
@@ -62,8 +68,14 @@ func (c *doctorServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts 
 // DoctorServiceServer is the server API for DoctorService service.
 // All implementations must embed UnimplementedDoctorServiceServer
 // for forward compatibility.
+//
+// DoctorService reports facts about one node, and judges none of them. It needs
+// neither etcd nor Kubernetes.
 type DoctorServiceServer interface {
+	// Examine returns what the node knows already, at once.
 	Examine(context.Context, *ExamineRequest) (*ExamineResponse, error)
+	// Probe has the node try its disk and its network. The node picks the targets:
+	// the cluster's nodes, its nameservers, and the registries from which its pods fail to pull.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedDoctorServiceServer()
 }
