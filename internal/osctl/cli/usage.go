@@ -17,6 +17,11 @@ const (
 	ExitUsage   = 2
 )
 
+// ExitStatus is the exit code of another program, which osctl ends with and adds no words to.
+type ExitStatus int
+
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
 type usageError struct{ error }
 
 // Usagef returns an error in the command line, as opposed to a failure of the work.
@@ -91,6 +96,9 @@ func Execute(root *cobra.Command) int {
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return ExitOK
+	}
+	if status, ok := errors.AsType[ExitStatus](err); ok {
+		return int(status)
 	}
 	root.PrintErrln(CleanLines(err.Error()))
 	if started && !errors.As(err, new(usageError)) {
