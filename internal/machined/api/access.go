@@ -1,6 +1,10 @@
 package api
 
 import (
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	reflectionv1alpha "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+
 	accessv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	containersv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/containers/v1"
@@ -93,6 +97,14 @@ var access = map[string]audience{
 
 	accessv1.AccessService_AuditLog_FullMethodName:             admins,
 	accessv1.AccessService_KubernetesCredential_FullMethodName: viewers,
+	accessv1.AccessService_ServerCertificate_FullMethodName:    people,
+
+	healthv1.Health_Check_FullMethodName: people,
+	healthv1.Health_List_FullMethodName:  people,
+	healthv1.Health_Watch_FullMethodName: people,
+
+	reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName:      people,
+	reflectionv1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: people,
 
 	upgradev1.UpgradeService_Slots_FullMethodName:    viewers | claimants,
 	upgradev1.UpgradeService_Stage_FullMethodName:    admins | claimants,

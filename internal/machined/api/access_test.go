@@ -6,9 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/internal/cluster/join"
-	"github.com/keelson-os/keelson/internal/cluster/recovery"
-	"github.com/keelson-os/keelson/internal/machined/upgrade"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
 	tunnelv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/tunnel/v1"
@@ -19,7 +16,7 @@ import (
 
 func TestEveryCallHasItsAudience(t *testing.T) {
 	served := 0
-	for service, info := range newServer(&Machine{Cluster: &join.Server{}, Upgrade: &upgrade.Node{}, Recovery: &recovery.Server{}}, tunnelv1.UnimplementedTunnelServiceServer{}).GetServiceInfo() {
+	for service, info := range servedCalls() {
 		for _, method := range info.Methods {
 			served++
 			if name := "/" + service + "/" + method.Name; access[name] == 0 {

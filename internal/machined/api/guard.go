@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"time"
@@ -13,19 +14,21 @@ import (
 
 	"github.com/keelson-os/keelson/internal/cluster/peer"
 	"github.com/keelson-os/keelson/internal/cluster/registry"
+	"github.com/keelson-os/keelson/internal/machined/audit"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
-// recheckInterval is how long a stream outlasts its caller's access.
+// recheckInterval is how long a stream outlasts the access of a caller who is no person.
 const recheckInterval = 10 * time.Second
 
-// guard checks every call against the access table.
+// guard checks every call against the access table, and writes the audit log.
 type guard struct {
 	graph    *graph.Graph
 	registry *registry.Registry
+	log      *audit.Log
 }
 
 func deny(format string, args ...any) error {
@@ -34,53 +37,124 @@ func deny(format string, args ...any) error {
 
 func (g guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	caller, err := g.check(ctx, info.FullMethod)
+	e := g.newEntry(ctx, info.FullMethod, err)
 	if err != nil {
-		return nil, err
+		e.describe(request)
+		return nil, e.end(err)
 	}
-	return handler(peer.WithCaller(ctx, caller), request)
+	ctx, cancel := context.WithCancelCause(peer.WithCaller(ctx, caller))
+	defer cancel(nil)
+	// Only changes, such as a drain, last long enough to be worth watching.
+	if e != nil && isPerson(ctx) {
+		go func() { cancel(g.revocation(ctx, info.FullMethod)) }()
+	}
+	e.begin(request)
+	reply, err := handler(ctx, request)
+	if err != nil {
+		err = cmp.Or(revoked(ctx), err)
+	}
+	return reply, e.end(err)
 }
 
 func (g guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	caller, err := g.check(stream.Context(), info.FullMethod)
+	e := g.newEntry(stream.Context(), info.FullMethod, err)
 	if err != nil {
-		return err
+		return e.end(err)
 	}
-	ctx, cancel := context.WithCancel(peer.WithCaller(stream.Context(), caller))
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(peer.WithCaller(stream.Context(), caller))
+	defer cancel(nil)
+	guarded := guardedStream{ServerStream: stream, ctx: ctx, entry: e}
+	if !isPerson(ctx) {
+		go func() {
+			g.recheck(ctx, info.FullMethod)
+			cancel(nil)
+		}()
+		return e.end(handler(server, guarded))
+	}
+	// Only the end of the call frees a handler that waits to send or to receive, so it runs aside.
+	ended := make(chan error, 2)
+	go func() { ended <- handler(server, guarded) }()
 	go func() {
-		defer cancel()
-		for allowed := true; allowed; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(recheckInterval):
-			}
-			_, err := g.check(ctx, info.FullMethod)
-			allowed = status.Code(err) != codes.PermissionDenied
+		if refusal := g.revocation(ctx, info.FullMethod); refusal != nil {
+			cancel(refusal)
+			ended <- refusal
 		}
 	}()
-	return handler(server, guardedStream{ServerStream: stream, ctx: ctx})
+	err = <-ended
+	return e.end(cmp.Or(revoked(ctx), err))
+}
+
+// revocation returns the refusal as soon as a new config ends a person's right to a call, or nil once ctx ends.
+func (g guard) revocation(ctx context.Context, method string) (refusal error) {
+	_ = g.graph.Inspect(ctx, resources.Config.Describe(), true, func(graph.View) error { // It fails only with ctx.
+		_, refusal = g.check(ctx, method)
+		return refusal
+	})
+	return refusal
+}
+
+// revoked returns the refusal that has ended ctx, if one has.
+func revoked(ctx context.Context) error {
+	if cause := context.Cause(ctx); status.Code(cause) == codes.PermissionDenied {
+		return cause
+	}
+	return nil
+}
+
+// recheck returns once a node or a claimant has lost its right to a call, or ctx ends.
+func (g guard) recheck(ctx context.Context, method string) {
+	for allowed := true; allowed; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(recheckInterval):
+		}
+		_, err := g.check(ctx, method)
+		allowed = status.Code(err) != codes.PermissionDenied
+	}
 }
 
 type guardedStream struct {
 	grpc.ServerStream
-	ctx context.Context
+	ctx   context.Context
+	entry *entry
 }
 
 func (s guardedStream) Context() context.Context { return s.ctx }
 
+func (s guardedStream) RecvMsg(request any) error {
+	// What arrived before a revocation is not carried out after it.
+	if err := cmp.Or(s.ServerStream.RecvMsg(request), revoked(s.ctx)); err != nil {
+		return err
+	}
+	s.entry.begin(request)
+	return nil
+}
+
+func callerAuth(ctx context.Context) credentials.TLSInfo {
+	remote, _ := grpcpeer.FromContext(ctx)
+	return remote.AuthInfo.(credentials.TLSInfo)
+}
+
+// callerCertificate returns the one whose key the client has proved to hold.
+func callerCertificate(ctx context.Context) *x509.Certificate {
+	return callerAuth(ctx).State.PeerCertificates[0]
+}
+
+func isPerson(ctx context.Context) bool {
+	return identity.Describe(callerCertificate(ctx)).Kind == identity.KindPerson
+}
+
 // check returns the caller if it is a node, and a zero one if it is a person.
 func (g guard) check(ctx context.Context, method string) (peer.Caller, error) {
-	remote, _ := grpcpeer.FromContext(ctx)
-	// The handshake has proved that the client holds this certificate's key.
-	cert := remote.AuthInfo.(credentials.TLSInfo).State.PeerCertificates[0]
-	allowed := access[method]
+	cert, allowed := callerCertificate(ctx), access[method]
 	cfg, configured := resources.Config.Get(g.graph)
 	switch {
 	case !configured:
 		return peer.Caller{}, g.checkClaimant(cert, allowed)
 	case identity.Describe(cert).Kind == identity.KindNode:
-		return g.checkNode(ctx, cfg.Trust, remote.AuthInfo, cert, allowed)
+		return g.checkNode(ctx, cfg.Trust, callerAuth(ctx), cert, allowed)
 	}
 	return peer.Caller{}, checkPerson(cfg.Trust, identity.Describe(cert), allowed)
 }
@@ -111,7 +185,7 @@ func checkPerson(trust document.Trust, subject identity.Subject, allowed audienc
 	name, role, known := trust.Person(subject.Key)
 	switch {
 	case !known:
-		return deny("your key %s is not in the node's trust.people; have an admin add it and run osctl apply-config", identity.Fingerprint(subject.Key))
+		return deny("your key %s is not in the node's trust.people; ask an admin for access, with: osctl access request", identity.Fingerprint(subject.Key))
 	case allowed&audienceOf[role] != 0:
 		return nil
 	}

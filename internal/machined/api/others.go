@@ -3,7 +3,7 @@ package api
 import (
 	"google.golang.org/grpc"
 
-	accessv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1"
+	"github.com/keelson-os/keelson/internal/machined/audit"
 	containersv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/containers/v1"
 	doctorv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/doctor/v1"
 	inspectv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/inspect/v1"
@@ -12,7 +12,9 @@ import (
 
 // Others are the services that share nothing with Machine but its port and its guard.
 type Others struct {
-	Access     accessv1.AccessServiceServer
+	// Audit is written by the guard, and read through the access service.
+	Audit *audit.Log
+
 	Containers containersv1.ContainerServiceServer
 	Doctor     doctorv1.DoctorServiceServer
 	Inspect    inspectv1.InspectServiceServer
@@ -20,7 +22,6 @@ type Others struct {
 }
 
 func (o Others) register(server *grpc.Server) {
-	accessv1.RegisterAccessServiceServer(server, o.Access)
 	containersv1.RegisterContainerServiceServer(server, o.Containers)
 	doctorv1.RegisterDoctorServiceServer(server, o.Doctor)
 	inspectv1.RegisterInspectServiceServer(server, o.Inspect)

@@ -12,11 +12,14 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
 
 	"github.com/keelson-os/keelson/internal/cluster/rollout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
+	accessv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1"
 	clusterv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/cluster/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	recoveryv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/recovery/v1"
@@ -51,15 +54,33 @@ func Serve(ctx context.Context, machine *Machine, tunnel tunnelv1.TunnelServiceS
 }
 
 func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Server {
-	g := guard{graph: machine.Graph, registry: machine.Cluster.Registry}
-	server := grpc.NewServer(
+	g := guard{graph: machine.Graph, registry: machine.Cluster.Registry, log: machine.Others.Audit}
+	server := guardedServer(g)
+	machinev1.RegisterMachineServiceServer(server, machine)
+	clusterv1.RegisterClusterServiceServer(server, machine.Cluster)
+	tunnelv1.RegisterTunnelServiceServer(server, tunnel)
+	upgradev1.RegisterUpgradeServiceServer(server, machine.Upgrade)
+	rolloutv1.RegisterRolloutServiceServer(server, &rollout.Server{Graph: machine.Graph, Etcd: machine.Cluster.Etcd, Disruptions: machine.Cluster.Disruptions})
+	recoveryv1.RegisterRecoveryServiceServer(server, machine.Recovery)
+	accessv1.RegisterAccessServiceServer(server, accessServer{graph: g.graph, log: g.log})
+	machine.Others.register(server)
+	healthv1.RegisterHealthServer(server, healthServer{machine: machine, server: server})
+	reflection.Register(server)
+	return server
+}
+
+// guardedServer has no services yet.
+func guardedServer(g guard) *grpc.Server {
+	return grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(&tls.Config{
 			MinVersion: tls.VersionTLS13,
 			// The guard checks the client on every call, so that a key that is
 			// dropped loses its open connections too, and hears why.
 			ClientAuth:             tls.RequireAnyClientCert,
 			SessionTicketsDisabled: true,
-			GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(machine.Graph) },
+			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return certificate(g.graph, hello.ServerName)
+			},
 		})),
 		grpc.UnaryInterceptor(g.unary),
 		grpc.StreamInterceptor(g.stream),
@@ -69,20 +90,16 @@ func newServer(machine *Machine, tunnel tunnelv1.TunnelServiceServer) *grpc.Serv
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * client.KeepaliveInterval, Timeout: 2 * client.KeepaliveInterval}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveInterval / 2, PermitWithoutStream: true}),
 	)
-	machinev1.RegisterMachineServiceServer(server, machine)
-	clusterv1.RegisterClusterServiceServer(server, machine.Cluster)
-	tunnelv1.RegisterTunnelServiceServer(server, tunnel)
-	upgradev1.RegisterUpgradeServiceServer(server, machine.Upgrade)
-	rolloutv1.RegisterRolloutServiceServer(server, &rollout.Server{Graph: machine.Graph, Etcd: machine.Cluster.Etcd, Disruptions: machine.Cluster.Disruptions})
-	recoveryv1.RegisterRecoveryServiceServer(server, machine.Recovery)
-	machine.Others.register(server)
-	return server
 }
 
-func certificate(g *graph.Graph) (*tls.Certificate, error) {
+func certificate(g *graph.Graph, serverName string) (*tls.Certificate, error) {
 	// The code is read first: it goes only after the config has come.
 	code, blank := resources.ClaimCode.Get(g)
 	if cfg, ok := resources.Config.Get(g); ok {
+		if serverName == identity.ServerName(cfg.Settings.Node) {
+			cert, err := identity.NamedCertificate(cfg.Secrets.APIKey, cfg.Settings.Node)
+			return &cert, err
+		}
 		return &tls.Certificate{Certificate: [][]byte{cfg.Secrets.APICertificate}, PrivateKey: cfg.Secrets.APIKey}, nil
 	}
 	if lock, locked := resources.Locked.Get(g); locked {

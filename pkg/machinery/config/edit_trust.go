@@ -7,6 +7,11 @@ func SetMachineCAs(data []byte, keys []string) ([]byte, error) {
 	return setValue(data, path{"trust", "machineCAs"}, reflect.ValueOf(keys))
 }
 
+// SetTrustID returns the file with trust.id set. Comments and the encoding are kept.
+func SetTrustID(data []byte, id string) ([]byte, error) {
+	return setValue(data, path{"trust", "id"}, reflect.ValueOf(id))
+}
+
 // SetPerson returns the file with a person added to trust.people, or replaced
 // there. Comments and the encoding are kept.
 func SetPerson(data []byte, name string, person Person) ([]byte, error) {

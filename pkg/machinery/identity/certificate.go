@@ -140,8 +140,8 @@ func selfSigned(key ed25519.PrivateKey, subject Subject) (tls.Certificate, error
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, nil
 }
 
-func issue(subject Subject, issuer string, signer ed25519.PrivateKey) ([]byte, error) {
-	template := &x509.Certificate{
+func template(subject Subject) *x509.Certificate {
+	return &x509.Certificate{
 		SerialNumber: new(big.Int).SetBytes(subject.Key[:16]),
 		Subject:      pkix.Name{CommonName: cmp.Or(subject.Node, string(subject.Kind))},
 		URIs:         []*url.URL{subject.uri()},
@@ -151,8 +151,11 @@ func issue(subject Subject, issuer string, signer ed25519.PrivateKey) ([]byte, e
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
+}
+
+func issue(subject Subject, issuer string, signer ed25519.PrivateKey) ([]byte, error) {
 	parent := &x509.Certificate{Subject: pkix.Name{CommonName: issuer}}
-	der, err := x509.CreateCertificate(rand.Reader, template, parent, subject.Key, signer)
+	der, err := x509.CreateCertificate(rand.Reader, template(subject), parent, subject.Key, signer)
 	if err != nil {
 		return nil, fmt.Errorf("make a %s certificate: %w", subject.Kind, err)
 	}

@@ -9,6 +9,8 @@ package accessv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,8 +23,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type AuditResult int32
+
+const (
+	// The call has begun.
+	AuditResult_AUDIT_RESULT_UNSPECIFIED AuditResult = 0
+	AuditResult_AUDIT_RESULT_OK          AuditResult = 1
+	AuditResult_AUDIT_RESULT_FAILED      AuditResult = 2
+	AuditResult_AUDIT_RESULT_REFUSED     AuditResult = 3
+)
+
+// Enum value maps for AuditResult.
+var (
+	AuditResult_name = map[int32]string{
+		0: "AUDIT_RESULT_UNSPECIFIED",
+		1: "AUDIT_RESULT_OK",
+		2: "AUDIT_RESULT_FAILED",
+		3: "AUDIT_RESULT_REFUSED",
+	}
+	AuditResult_value = map[string]int32{
+		"AUDIT_RESULT_UNSPECIFIED": 0,
+		"AUDIT_RESULT_OK":          1,
+		"AUDIT_RESULT_FAILED":      2,
+		"AUDIT_RESULT_REFUSED":     3,
+	}
+)
+
+func (x AuditResult) Enum() *AuditResult {
+	p := new(AuditResult)
+	*p = x
+	return p
+}
+
+func (x AuditResult) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AuditResult) Descriptor() protoreflect.EnumDescriptor {
+	return file_keelson_access_v1_access_proto_enumTypes[0].Descriptor()
+}
+
+func (AuditResult) Type() protoreflect.EnumType {
+	return &file_keelson_access_v1_access_proto_enumTypes[0]
+}
+
+func (x AuditResult) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AuditResult.Descriptor instead.
+func (AuditResult) EnumDescriptor() ([]byte, []int) {
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{0}
+}
+
 type AuditLogRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, leave out the calls that began longer ago, by the node's clock.
+	Since         *durationpb.Duration `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -57,8 +114,16 @@ func (*AuditLogRequest) Descriptor() ([]byte, []int) {
 	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *AuditLogRequest) GetSince() *durationpb.Duration {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type AuditLogResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Record        *AuditRecord           `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,15 +158,170 @@ func (*AuditLogResponse) Descriptor() ([]byte, []int) {
 	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *AuditLogResponse) GetRecord() *AuditRecord {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+// AuditRecord describes a call. One that was allowed has two, with the same id
+// and time: one from before it ran, without a result, and one from after.
+type AuditRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// When the call began.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Empty for a key that the trust document does not list.
+	Person string `protobuf:"bytes,3,opt,name=person,proto3" json:"person,omitempty"`
+	// The person's, or "claimant" for whoever knew a blank or locked node's code.
+	Role string `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
+	// The fingerprint of the caller's key.
+	Key string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
+	// Where the connection came from. That of a relayed one is the node's own.
+	Address string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	// The method, such as "Reboot".
+	Call string `protobuf:"bytes,7,opt,name=call,proto3" json:"call,omitempty"`
+	// What the request asked for, without anything that could be a secret.
+	Detail string `protobuf:"bytes,8,opt,name=detail,proto3" json:"detail,omitempty"`
+	// What a debug container was to run.
+	Command string      `protobuf:"bytes,9,opt,name=command,proto3" json:"command,omitempty"`
+	Result  AuditResult `protobuf:"varint,10,opt,name=result,proto3,enum=keelson.access.v1.AuditResult" json:"result,omitempty"`
+	// Why it failed or was refused.
+	Reason string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How many refusals before this one came too fast to be recorded.
+	Omitted       uint32 `protobuf:"varint,12,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditRecord) Reset() {
+	*x = AuditRecord{}
+	mi := &file_keelson_access_v1_access_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditRecord) ProtoMessage() {}
+
+func (x *AuditRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_access_v1_access_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
+func (*AuditRecord) Descriptor() ([]byte, []int) {
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AuditRecord) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *AuditRecord) GetPerson() string {
+	if x != nil {
+		return x.Person
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetCall() string {
+	if x != nil {
+		return x.Call
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetResult() AuditResult {
+	if x != nil {
+		return x.Result
+	}
+	return AuditResult_AUDIT_RESULT_UNSPECIFIED
+}
+
+func (x *AuditRecord) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
 type KubernetesCredentialRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PKIX DER form.
+	PublicKey []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	// If unset, the longest that the node allows.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,2,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KubernetesCredentialRequest) Reset() {
 	*x = KubernetesCredentialRequest{}
-	mi := &file_keelson_access_v1_access_proto_msgTypes[2]
+	mi := &file_keelson_access_v1_access_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +333,7 @@ func (x *KubernetesCredentialRequest) String() string {
 func (*KubernetesCredentialRequest) ProtoMessage() {}
 
 func (x *KubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_access_v1_access_proto_msgTypes[2]
+	mi := &file_keelson_access_v1_access_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,18 +346,36 @@ func (x *KubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubernetesCredentialRequest.ProtoReflect.Descriptor instead.
 func (*KubernetesCredentialRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{2}
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *KubernetesCredentialRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+func (x *KubernetesCredentialRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
 }
 
 type KubernetesCredentialResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PEM.
+	Certificate string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// How long it lasts from now, which may be less than was asked for.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,2,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KubernetesCredentialResponse) Reset() {
 	*x = KubernetesCredentialResponse{}
-	mi := &file_keelson_access_v1_access_proto_msgTypes[3]
+	mi := &file_keelson_access_v1_access_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +387,7 @@ func (x *KubernetesCredentialResponse) String() string {
 func (*KubernetesCredentialResponse) ProtoMessage() {}
 
 func (x *KubernetesCredentialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_access_v1_access_proto_msgTypes[3]
+	mi := &file_keelson_access_v1_access_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,21 +400,156 @@ func (x *KubernetesCredentialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubernetesCredentialResponse.ProtoReflect.Descriptor instead.
 func (*KubernetesCredentialResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{3}
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KubernetesCredentialResponse) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *KubernetesCredentialResponse) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+type ServerCertificateRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServerCertificateRequest) Reset() {
+	*x = ServerCertificateRequest{}
+	mi := &file_keelson_access_v1_access_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServerCertificateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServerCertificateRequest) ProtoMessage() {}
+
+func (x *ServerCertificateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_access_v1_access_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServerCertificateRequest.ProtoReflect.Descriptor instead.
+func (*ServerCertificateRequest) Descriptor() ([]byte, []int) {
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{5}
+}
+
+type ServerCertificateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PEM. It is self-signed, and vouches for nothing else.
+	Certificate   string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	ServerName    string `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServerCertificateResponse) Reset() {
+	*x = ServerCertificateResponse{}
+	mi := &file_keelson_access_v1_access_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServerCertificateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServerCertificateResponse) ProtoMessage() {}
+
+func (x *ServerCertificateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_access_v1_access_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServerCertificateResponse.ProtoReflect.Descriptor instead.
+func (*ServerCertificateResponse) Descriptor() ([]byte, []int) {
+	return file_keelson_access_v1_access_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ServerCertificateResponse) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *ServerCertificateResponse) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
 }
 
 var File_keelson_access_v1_access_proto protoreflect.FileDescriptor
 
 const file_keelson_access_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekeelson/access/v1/access.proto\x12\x11keelson.access.v1\"\x11\n" +
-	"\x0fAuditLogRequest\"\x12\n" +
-	"\x10AuditLogResponse\"\x1d\n" +
-	"\x1bKubernetesCredentialRequest\"\x1e\n" +
-	"\x1cKubernetesCredentialResponse2\xdf\x01\n" +
+	"\x1ekeelson/access/v1/access.proto\x12\x11keelson.access.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"B\n" +
+	"\x0fAuditLogRequest\x12/\n" +
+	"\x05since\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05since\"J\n" +
+	"\x10AuditLogResponse\x126\n" +
+	"\x06record\x18\x01 \x01(\v2\x1e.keelson.access.v1.AuditRecordR\x06record\"\xd5\x02\n" +
+	"\vAuditRecord\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06person\x18\x03 \x01(\tR\x06person\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\x12\x10\n" +
+	"\x03key\x18\x05 \x01(\tR\x03key\x12\x18\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04call\x18\a \x01(\tR\x04call\x12\x16\n" +
+	"\x06detail\x18\b \x01(\tR\x06detail\x12\x18\n" +
+	"\acommand\x18\t \x01(\tR\acommand\x126\n" +
+	"\x06result\x18\n" +
+	" \x01(\x0e2\x1e.keelson.access.v1.AuditResultR\x06result\x12\x16\n" +
+	"\x06reason\x18\v \x01(\tR\x06reason\x12\x18\n" +
+	"\aomitted\x18\f \x01(\rR\aomitted\"s\n" +
+	"\x1bKubernetesCredentialRequest\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x01 \x01(\fR\tpublicKey\x125\n" +
+	"\blifetime\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"w\n" +
+	"\x1cKubernetesCredentialResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x125\n" +
+	"\blifetime\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"\x1a\n" +
+	"\x18ServerCertificateRequest\"^\n" +
+	"\x19ServerCertificateResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12\x1f\n" +
+	"\vserver_name\x18\x02 \x01(\tR\n" +
+	"serverName*s\n" +
+	"\vAuditResult\x12\x1c\n" +
+	"\x18AUDIT_RESULT_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fAUDIT_RESULT_OK\x10\x01\x12\x17\n" +
+	"\x13AUDIT_RESULT_FAILED\x10\x02\x12\x18\n" +
+	"\x14AUDIT_RESULT_REFUSED\x10\x032\xcf\x02\n" +
 	"\rAccessService\x12U\n" +
 	"\bAuditLog\x12\".keelson.access.v1.AuditLogRequest\x1a#.keelson.access.v1.AuditLogResponse0\x01\x12w\n" +
-	"\x14KubernetesCredential\x12..keelson.access.v1.KubernetesCredentialRequest\x1a/.keelson.access.v1.KubernetesCredentialResponseBLZJgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1;accessv1b\x06proto3"
+	"\x14KubernetesCredential\x12..keelson.access.v1.KubernetesCredentialRequest\x1a/.keelson.access.v1.KubernetesCredentialResponse\x12n\n" +
+	"\x11ServerCertificate\x12+.keelson.access.v1.ServerCertificateRequest\x1a,.keelson.access.v1.ServerCertificateResponseBLZJgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/access/v1;accessv1b\x06proto3"
 
 var (
 	file_keelson_access_v1_access_proto_rawDescOnce sync.Once
@@ -190,23 +563,38 @@ func file_keelson_access_v1_access_proto_rawDescGZIP() []byte {
 	return file_keelson_access_v1_access_proto_rawDescData
 }
 
-var file_keelson_access_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_keelson_access_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_keelson_access_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_keelson_access_v1_access_proto_goTypes = []any{
-	(*AuditLogRequest)(nil),              // 0: keelson.access.v1.AuditLogRequest
-	(*AuditLogResponse)(nil),             // 1: keelson.access.v1.AuditLogResponse
-	(*KubernetesCredentialRequest)(nil),  // 2: keelson.access.v1.KubernetesCredentialRequest
-	(*KubernetesCredentialResponse)(nil), // 3: keelson.access.v1.KubernetesCredentialResponse
+	(AuditResult)(0),                     // 0: keelson.access.v1.AuditResult
+	(*AuditLogRequest)(nil),              // 1: keelson.access.v1.AuditLogRequest
+	(*AuditLogResponse)(nil),             // 2: keelson.access.v1.AuditLogResponse
+	(*AuditRecord)(nil),                  // 3: keelson.access.v1.AuditRecord
+	(*KubernetesCredentialRequest)(nil),  // 4: keelson.access.v1.KubernetesCredentialRequest
+	(*KubernetesCredentialResponse)(nil), // 5: keelson.access.v1.KubernetesCredentialResponse
+	(*ServerCertificateRequest)(nil),     // 6: keelson.access.v1.ServerCertificateRequest
+	(*ServerCertificateResponse)(nil),    // 7: keelson.access.v1.ServerCertificateResponse
+	(*durationpb.Duration)(nil),          // 8: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),        // 9: google.protobuf.Timestamp
 }
 var file_keelson_access_v1_access_proto_depIdxs = []int32{
-	0, // 0: keelson.access.v1.AccessService.AuditLog:input_type -> keelson.access.v1.AuditLogRequest
-	2, // 1: keelson.access.v1.AccessService.KubernetesCredential:input_type -> keelson.access.v1.KubernetesCredentialRequest
-	1, // 2: keelson.access.v1.AccessService.AuditLog:output_type -> keelson.access.v1.AuditLogResponse
-	3, // 3: keelson.access.v1.AccessService.KubernetesCredential:output_type -> keelson.access.v1.KubernetesCredentialResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	8, // 0: keelson.access.v1.AuditLogRequest.since:type_name -> google.protobuf.Duration
+	3, // 1: keelson.access.v1.AuditLogResponse.record:type_name -> keelson.access.v1.AuditRecord
+	9, // 2: keelson.access.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	0, // 3: keelson.access.v1.AuditRecord.result:type_name -> keelson.access.v1.AuditResult
+	8, // 4: keelson.access.v1.KubernetesCredentialRequest.lifetime:type_name -> google.protobuf.Duration
+	8, // 5: keelson.access.v1.KubernetesCredentialResponse.lifetime:type_name -> google.protobuf.Duration
+	1, // 6: keelson.access.v1.AccessService.AuditLog:input_type -> keelson.access.v1.AuditLogRequest
+	4, // 7: keelson.access.v1.AccessService.KubernetesCredential:input_type -> keelson.access.v1.KubernetesCredentialRequest
+	6, // 8: keelson.access.v1.AccessService.ServerCertificate:input_type -> keelson.access.v1.ServerCertificateRequest
+	2, // 9: keelson.access.v1.AccessService.AuditLog:output_type -> keelson.access.v1.AuditLogResponse
+	5, // 10: keelson.access.v1.AccessService.KubernetesCredential:output_type -> keelson.access.v1.KubernetesCredentialResponse
+	7, // 11: keelson.access.v1.AccessService.ServerCertificate:output_type -> keelson.access.v1.ServerCertificateResponse
+	9, // [9:12] is the sub-list for method output_type
+	6, // [6:9] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_keelson_access_v1_access_proto_init() }
@@ -219,13 +607,14 @@ func file_keelson_access_v1_access_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_access_v1_access_proto_rawDesc), len(file_keelson_access_v1_access_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   4,
+			NumEnums:      1,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_keelson_access_v1_access_proto_goTypes,
 		DependencyIndexes: file_keelson_access_v1_access_proto_depIdxs,
+		EnumInfos:         file_keelson_access_v1_access_proto_enumTypes,
 		MessageInfos:      file_keelson_access_v1_access_proto_msgTypes,
 	}.Build()
 	File_keelson_access_v1_access_proto = out.File

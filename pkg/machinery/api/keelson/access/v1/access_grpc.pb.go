@@ -21,14 +21,23 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AccessService_AuditLog_FullMethodName             = "/keelson.access.v1.AccessService/AuditLog"
 	AccessService_KubernetesCredential_FullMethodName = "/keelson.access.v1.AccessService/KubernetesCredential"
+	AccessService_ServerCertificate_FullMethodName    = "/keelson.access.v1.AccessService/ServerCertificate"
 )
 
 // AccessServiceClient is the client API for AccessService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// AccessService says what people have done, and lets them use other clients than osctl.
 type AccessServiceClient interface {
+	// AuditLog streams the node's records, in no order.
 	AuditLog(ctx context.Context, in *AuditLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AuditLogResponse], error)
+	// KubernetesCredential has a control plane issue a short-lived client
+	// certificate, with the caller's name and the rights of their role.
 	KubernetesCredential(ctx context.Context, in *KubernetesCredentialRequest, opts ...grpc.CallOption) (*KubernetesCredentialResponse, error)
+	// ServerCertificate returns the one that the node shows to a client that asks
+	// for it by its server name, so that an ordinary TLS client can verify the node.
+	ServerCertificate(ctx context.Context, in *ServerCertificateRequest, opts ...grpc.CallOption) (*ServerCertificateResponse, error)
 }
 
 type accessServiceClient struct {
@@ -68,12 +77,30 @@ func (c *accessServiceClient) KubernetesCredential(ctx context.Context, in *Kube
 	return out, nil
 }
 
+func (c *accessServiceClient) ServerCertificate(ctx context.Context, in *ServerCertificateRequest, opts ...grpc.CallOption) (*ServerCertificateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServerCertificateResponse)
+	err := c.cc.Invoke(ctx, AccessService_ServerCertificate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AccessServiceServer is the server API for AccessService service.
 // All implementations must embed UnimplementedAccessServiceServer
 // for forward compatibility.
+//
+// AccessService says what people have done, and lets them use other clients than osctl.
 type AccessServiceServer interface {
+	// AuditLog streams the node's records, in no order.
 	AuditLog(*AuditLogRequest, grpc.ServerStreamingServer[AuditLogResponse]) error
+	// KubernetesCredential has a control plane issue a short-lived client
+	// certificate, with the caller's name and the rights of their role.
 	KubernetesCredential(context.Context, *KubernetesCredentialRequest) (*KubernetesCredentialResponse, error)
+	// ServerCertificate returns the one that the node shows to a client that asks
+	// for it by its server name, so that an ordinary TLS client can verify the node.
+	ServerCertificate(context.Context, *ServerCertificateRequest) (*ServerCertificateResponse, error)
 	mustEmbedUnimplementedAccessServiceServer()
 }
 
@@ -89,6 +116,9 @@ func (UnimplementedAccessServiceServer) AuditLog(*AuditLogRequest, grpc.ServerSt
 }
 func (UnimplementedAccessServiceServer) KubernetesCredential(context.Context, *KubernetesCredentialRequest) (*KubernetesCredentialResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method KubernetesCredential not implemented")
+}
+func (UnimplementedAccessServiceServer) ServerCertificate(context.Context, *ServerCertificateRequest) (*ServerCertificateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ServerCertificate not implemented")
 }
 func (UnimplementedAccessServiceServer) mustEmbedUnimplementedAccessServiceServer() {}
 func (UnimplementedAccessServiceServer) testEmbeddedByValue()                       {}
@@ -140,6 +170,24 @@ func _AccessService_KubernetesCredential_Handler(srv interface{}, ctx context.Co
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AccessService_ServerCertificate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ServerCertificateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).ServerCertificate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_ServerCertificate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).ServerCertificate(ctx, req.(*ServerCertificateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AccessService_ServiceDesc is the grpc.ServiceDesc for AccessService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -150,6 +198,10 @@ var AccessService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "KubernetesCredential",
 			Handler:    _AccessService_KubernetesCredential_Handler,
+		},
+		{
+			MethodName: "ServerCertificate",
+			Handler:    _AccessService_ServerCertificate_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
