@@ -6,6 +6,6 @@ import (
 )
 
 func wireInspect(n parts) []graph.Controller {
-	n.machine.Others.Inspect = &inspect.Server{}
+	n.machine.Others.Inspect = inspect.NewServer(n.graph)
 	return nil
 }

@@ -325,7 +325,7 @@ func (x *MountsResponse) GetMounts() []*Mount {
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// Empty if it is the host's, or may hold a password.
+	// Empty if it has a form that may hold a password.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	Type   string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
 	// The options that any mount has, such as "ro" and "shared". A file system's own are left out.
@@ -1511,13 +1511,11 @@ type CaptureRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A link's name. Empty or "any" stands for all.
 	Link string `protobuf:"bytes,1,opt,name=link,proto3" json:"link,omitempty"`
-	// In the language of tcpdump: protocols, host, net, port, portrange, src, dst, and, or, not.
-	Filter string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// A program in classic BPF; none passes all. To work on every sort of link it must
+	// find headers by Linux's SKF_AD_PROTOCOL, SKF_NET_OFF and SKF_LL_OFF.
+	Filter []*Instruction `protobuf:"bytes,2,rep,name=filter,proto3" json:"filter,omitempty"`
 	// How many bytes of each packet to keep. Zero keeps all.
-	SnapLength uint32 `protobuf:"varint,3,opt,name=snap_length,json=snapLength,proto3" json:"snap_length,omitempty"`
-	// If not zero, end after this long, or after this many packets.
-	Milliseconds  uint64 `protobuf:"varint,4,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
-	Count         uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	SnapLength    uint32 `protobuf:"varint,3,opt,name=snap_length,json=snapLength,proto3" json:"snap_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1559,11 +1557,11 @@ func (x *CaptureRequest) GetLink() string {
 	return ""
 }
 
-func (x *CaptureRequest) GetFilter() string {
+func (x *CaptureRequest) GetFilter() []*Instruction {
 	if x != nil {
 		return x.Filter
 	}
-	return ""
+	return nil
 }
 
 func (x *CaptureRequest) GetSnapLength() uint32 {
@@ -1573,16 +1571,71 @@ func (x *CaptureRequest) GetSnapLength() uint32 {
 	return 0
 }
 
-func (x *CaptureRequest) GetMilliseconds() uint64 {
+// Instruction is Linux's struct sock_filter.
+type Instruction struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	JumpTrue      uint32                 `protobuf:"varint,2,opt,name=jump_true,json=jumpTrue,proto3" json:"jump_true,omitempty"`
+	JumpFalse     uint32                 `protobuf:"varint,3,opt,name=jump_false,json=jumpFalse,proto3" json:"jump_false,omitempty"`
+	Constant      uint32                 `protobuf:"varint,4,opt,name=constant,proto3" json:"constant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Instruction) Reset() {
+	*x = Instruction{}
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Instruction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Instruction) ProtoMessage() {}
+
+func (x *Instruction) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
 	if x != nil {
-		return x.Milliseconds
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Instruction.ProtoReflect.Descriptor instead.
+func (*Instruction) Descriptor() ([]byte, []int) {
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Instruction) GetCode() uint32 {
+	if x != nil {
+		return x.Code
 	}
 	return 0
 }
 
-func (x *CaptureRequest) GetCount() uint64 {
+func (x *Instruction) GetJumpTrue() uint32 {
 	if x != nil {
-		return x.Count
+		return x.JumpTrue
+	}
+	return 0
+}
+
+func (x *Instruction) GetJumpFalse() uint32 {
+	if x != nil {
+		return x.JumpFalse
+	}
+	return 0
+}
+
+func (x *Instruction) GetConstant() uint32 {
+	if x != nil {
+		return x.Constant
 	}
 	return 0
 }
@@ -1602,7 +1655,7 @@ type CaptureResponse struct {
 
 func (x *CaptureResponse) Reset() {
 	*x = CaptureResponse{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1667,7 @@ func (x *CaptureResponse) String() string {
 func (*CaptureResponse) ProtoMessage() {}
 
 func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[26]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1680,7 @@ func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureResponse.ProtoReflect.Descriptor instead.
 func (*CaptureResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{26}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CaptureResponse) GetLinkType() uint32 {
@@ -1671,7 +1724,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1736,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[27]
+	mi := &file_keelson_inspect_v1_inspect_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1749,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{27}
+	return file_keelson_inspect_v1_inspect_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Packet) GetTime() int64 {
@@ -1824,14 +1877,18 @@ const file_keelson_inspect_v1_inspect_proto_rawDesc = "" +
 	"\x0fReadFileRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\"&\n" +
 	"\x10ReadFileResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x97\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"~\n" +
 	"\x0eCaptureRequest\x12\x12\n" +
-	"\x04link\x18\x01 \x01(\tR\x04link\x12\x16\n" +
-	"\x06filter\x18\x02 \x01(\tR\x06filter\x12\x1f\n" +
+	"\x04link\x18\x01 \x01(\tR\x04link\x127\n" +
+	"\x06filter\x18\x02 \x03(\v2\x1f.keelson.inspect.v1.InstructionR\x06filter\x12\x1f\n" +
 	"\vsnap_length\x18\x03 \x01(\rR\n" +
-	"snapLength\x12\"\n" +
-	"\fmilliseconds\x18\x04 \x01(\x04R\fmilliseconds\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\x04R\x05count\"\x9f\x01\n" +
+	"snapLength\"y\n" +
+	"\vInstruction\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\rR\x04code\x12\x1b\n" +
+	"\tjump_true\x18\x02 \x01(\rR\bjumpTrue\x12\x1d\n" +
+	"\n" +
+	"jump_false\x18\x03 \x01(\rR\tjumpFalse\x12\x1a\n" +
+	"\bconstant\x18\x04 \x01(\rR\bconstant\"\x9f\x01\n" +
 	"\x0fCaptureResponse\x12\x1b\n" +
 	"\tlink_type\x18\x01 \x01(\rR\blinkType\x12\x1f\n" +
 	"\vsnap_length\x18\x02 \x01(\rR\n" +
@@ -1865,7 +1922,7 @@ func file_keelson_inspect_v1_inspect_proto_rawDescGZIP() []byte {
 	return file_keelson_inspect_v1_inspect_proto_rawDescData
 }
 
-var file_keelson_inspect_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_keelson_inspect_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_keelson_inspect_v1_inspect_proto_goTypes = []any{
 	(*ProcessesRequest)(nil),  // 0: keelson.inspect.v1.ProcessesRequest
 	(*ProcessesResponse)(nil), // 1: keelson.inspect.v1.ProcessesResponse
@@ -1893,8 +1950,9 @@ var file_keelson_inspect_v1_inspect_proto_goTypes = []any{
 	(*ReadFileRequest)(nil),   // 23: keelson.inspect.v1.ReadFileRequest
 	(*ReadFileResponse)(nil),  // 24: keelson.inspect.v1.ReadFileResponse
 	(*CaptureRequest)(nil),    // 25: keelson.inspect.v1.CaptureRequest
-	(*CaptureResponse)(nil),   // 26: keelson.inspect.v1.CaptureResponse
-	(*Packet)(nil),            // 27: keelson.inspect.v1.Packet
+	(*Instruction)(nil),       // 26: keelson.inspect.v1.Instruction
+	(*CaptureResponse)(nil),   // 27: keelson.inspect.v1.CaptureResponse
+	(*Packet)(nil),            // 28: keelson.inspect.v1.Packet
 }
 var file_keelson_inspect_v1_inspect_proto_depIdxs = []int32{
 	2,  // 0: keelson.inspect.v1.ProcessesResponse.processes:type_name -> keelson.inspect.v1.Process
@@ -1907,30 +1965,31 @@ var file_keelson_inspect_v1_inspect_proto_depIdxs = []int32{
 	18, // 7: keelson.inspect.v1.GraphResponse.controllers:type_name -> keelson.inspect.v1.Controller
 	19, // 8: keelson.inspect.v1.Controller.waits:type_name -> keelson.inspect.v1.Wait
 	22, // 9: keelson.inspect.v1.ListFilesResponse.files:type_name -> keelson.inspect.v1.File
-	27, // 10: keelson.inspect.v1.CaptureResponse.packets:type_name -> keelson.inspect.v1.Packet
-	0,  // 11: keelson.inspect.v1.InspectService.Processes:input_type -> keelson.inspect.v1.ProcessesRequest
-	3,  // 12: keelson.inspect.v1.InspectService.Mounts:input_type -> keelson.inspect.v1.MountsRequest
-	6,  // 13: keelson.inspect.v1.InspectService.DiskUsage:input_type -> keelson.inspect.v1.DiskUsageRequest
-	10, // 14: keelson.inspect.v1.InspectService.Sockets:input_type -> keelson.inspect.v1.SocketsRequest
-	13, // 15: keelson.inspect.v1.InspectService.Routes:input_type -> keelson.inspect.v1.RoutesRequest
-	16, // 16: keelson.inspect.v1.InspectService.Graph:input_type -> keelson.inspect.v1.GraphRequest
-	20, // 17: keelson.inspect.v1.InspectService.ListFiles:input_type -> keelson.inspect.v1.ListFilesRequest
-	23, // 18: keelson.inspect.v1.InspectService.ReadFile:input_type -> keelson.inspect.v1.ReadFileRequest
-	25, // 19: keelson.inspect.v1.InspectService.Capture:input_type -> keelson.inspect.v1.CaptureRequest
-	1,  // 20: keelson.inspect.v1.InspectService.Processes:output_type -> keelson.inspect.v1.ProcessesResponse
-	4,  // 21: keelson.inspect.v1.InspectService.Mounts:output_type -> keelson.inspect.v1.MountsResponse
-	7,  // 22: keelson.inspect.v1.InspectService.DiskUsage:output_type -> keelson.inspect.v1.DiskUsageResponse
-	11, // 23: keelson.inspect.v1.InspectService.Sockets:output_type -> keelson.inspect.v1.SocketsResponse
-	14, // 24: keelson.inspect.v1.InspectService.Routes:output_type -> keelson.inspect.v1.RoutesResponse
-	17, // 25: keelson.inspect.v1.InspectService.Graph:output_type -> keelson.inspect.v1.GraphResponse
-	21, // 26: keelson.inspect.v1.InspectService.ListFiles:output_type -> keelson.inspect.v1.ListFilesResponse
-	24, // 27: keelson.inspect.v1.InspectService.ReadFile:output_type -> keelson.inspect.v1.ReadFileResponse
-	26, // 28: keelson.inspect.v1.InspectService.Capture:output_type -> keelson.inspect.v1.CaptureResponse
-	20, // [20:29] is the sub-list for method output_type
-	11, // [11:20] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	26, // 10: keelson.inspect.v1.CaptureRequest.filter:type_name -> keelson.inspect.v1.Instruction
+	28, // 11: keelson.inspect.v1.CaptureResponse.packets:type_name -> keelson.inspect.v1.Packet
+	0,  // 12: keelson.inspect.v1.InspectService.Processes:input_type -> keelson.inspect.v1.ProcessesRequest
+	3,  // 13: keelson.inspect.v1.InspectService.Mounts:input_type -> keelson.inspect.v1.MountsRequest
+	6,  // 14: keelson.inspect.v1.InspectService.DiskUsage:input_type -> keelson.inspect.v1.DiskUsageRequest
+	10, // 15: keelson.inspect.v1.InspectService.Sockets:input_type -> keelson.inspect.v1.SocketsRequest
+	13, // 16: keelson.inspect.v1.InspectService.Routes:input_type -> keelson.inspect.v1.RoutesRequest
+	16, // 17: keelson.inspect.v1.InspectService.Graph:input_type -> keelson.inspect.v1.GraphRequest
+	20, // 18: keelson.inspect.v1.InspectService.ListFiles:input_type -> keelson.inspect.v1.ListFilesRequest
+	23, // 19: keelson.inspect.v1.InspectService.ReadFile:input_type -> keelson.inspect.v1.ReadFileRequest
+	25, // 20: keelson.inspect.v1.InspectService.Capture:input_type -> keelson.inspect.v1.CaptureRequest
+	1,  // 21: keelson.inspect.v1.InspectService.Processes:output_type -> keelson.inspect.v1.ProcessesResponse
+	4,  // 22: keelson.inspect.v1.InspectService.Mounts:output_type -> keelson.inspect.v1.MountsResponse
+	7,  // 23: keelson.inspect.v1.InspectService.DiskUsage:output_type -> keelson.inspect.v1.DiskUsageResponse
+	11, // 24: keelson.inspect.v1.InspectService.Sockets:output_type -> keelson.inspect.v1.SocketsResponse
+	14, // 25: keelson.inspect.v1.InspectService.Routes:output_type -> keelson.inspect.v1.RoutesResponse
+	17, // 26: keelson.inspect.v1.InspectService.Graph:output_type -> keelson.inspect.v1.GraphResponse
+	21, // 27: keelson.inspect.v1.InspectService.ListFiles:output_type -> keelson.inspect.v1.ListFilesResponse
+	24, // 28: keelson.inspect.v1.InspectService.ReadFile:output_type -> keelson.inspect.v1.ReadFileResponse
+	27, // 29: keelson.inspect.v1.InspectService.Capture:output_type -> keelson.inspect.v1.CaptureResponse
+	21, // [21:30] is the sub-list for method output_type
+	12, // [12:21] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_keelson_inspect_v1_inspect_proto_init() }
@@ -1944,7 +2003,7 @@ func file_keelson_inspect_v1_inspect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_inspect_v1_inspect_proto_rawDesc), len(file_keelson_inspect_v1_inspect_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -53,7 +53,8 @@ type InspectServiceClient interface {
 	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error)
 	// ReadFile streams a regular file, if it is of a sort that never holds keys.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error)
-	// Capture streams packets, but for those that carry a capture.
+	// Capture streams packets until the caller hangs up. Of the machine API's own
+	// connections it shows only SYN, FIN and RST, so that no capture feeds another.
 	Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CaptureResponse], error)
 }
 
@@ -205,7 +206,8 @@ type InspectServiceServer interface {
 	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error
 	// ReadFile streams a regular file, if it is of a sort that never holds keys.
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error
-	// Capture streams packets, but for those that carry a capture.
+	// Capture streams packets until the caller hangs up. Of the machine API's own
+	// connections it shows only SYN, FIN and RST, so that no capture feeds another.
 	Capture(*CaptureRequest, grpc.ServerStreamingServer[CaptureResponse]) error
 	mustEmbedUnimplementedInspectServiceServer()
 }
