@@ -85,13 +85,13 @@ func modeText(mode uint16) string {
 
 // ReadFile implements inspectv1.InspectServiceServer.
 func (s *Server) ReadFile(request *inspectv1.ReadFileRequest, stream inspectv1.InspectService_ReadFileServer) error {
-	return read(readable, request.GetPath(), chunks.Writer(func(data []byte) error {
+	return read(request.GetPath(), chunks.Writer(func(data []byte) error {
 		// gRPC may still hold a message after Send returns.
 		return stream.Send(&inspectv1.ReadFileResponse{Data: slices.Clone(data)})
 	}))
 }
 
-func read(places []place, name string, to io.Writer) error {
+func read(name string, to io.Writer) error {
 	found, err := find(name)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func read(places []place, name string, to io.Writer) error {
 	if found.info.IsDir() {
 		return status.Errorf(codes.InvalidArgument, "%s is a folder; list it with: osctl ls", name)
 	}
-	file := openReadable(places, found.path)
+	file := openReadable(found.path)
 	if file == nil {
 		return status.Errorf(codes.FailedPrecondition, "%s may hold key material, so the node never hands it out; what it does is listed by: osctl cat --help", found.path)
 	}

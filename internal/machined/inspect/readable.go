@@ -45,17 +45,25 @@ var readable = []place{
 }
 
 // openReadable opens the file at a path without links, or returns nil if no place has it.
-func openReadable(places []place, path string) *os.File {
-	for _, p := range places {
-		name, below := strings.CutPrefix(path, strings.TrimSuffix(p.mount, "/")+"/")
-		// Compiled here, the expressions take no memory on a node that nobody asks.
-		if below && regexp.MustCompile(`^(?:`+p.names+`)$`).MatchString(name) {
+func openReadable(path string) *os.File {
+	for _, p := range readable {
+		if name := p.nameOf(path); name != "" {
 			if file := p.open(name); file != nil {
 				return file
 			}
 		}
 	}
 	return nil
+}
+
+// nameOf returns the path below the mount, or "" if the place does not list it.
+func (p place) nameOf(path string) string {
+	name, below := strings.CutPrefix(path, strings.TrimSuffix(p.mount, "/")+"/")
+	// Compiled here, the expressions take no memory on a node that nobody asks.
+	if !below || !regexp.MustCompile(`^(?:`+p.names+`)$`).MatchString(name) {
+		return ""
+	}
+	return name
 }
 
 // open leaves it to the kernel to see that the name is the file's own, on this very
