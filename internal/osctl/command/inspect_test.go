@@ -256,7 +256,7 @@ func TestSupportKeepsANodesNamesInItsFolder(t *testing.T) {
 	wantOnlyText(t, "the progress", run.stderr.String())
 	contains(t, run.stderr.String(), "cp1: left out audit.jsonl: the role reader does not allow this")
 	files := unpackSupport(l, []byte(run.stdout.String()))
-	contains(t, files["manifest.json"], `"leftOut"`, `"audit.jsonl"`, `"containers.json"`, "release does not have")
+	contains(t, files["manifest.json"], `"leftOut"`, `"audit.jsonl"`, `"config-history.jsonl"`, "release does not have")
 	contains(t, files["nodes/cp1/logs/%2E.%2F..%2F..%2F..%2Foutside.log"], "a line")
 
 	// The folder is deep enough for a name that climbs to land in the test's own.

@@ -48,7 +48,9 @@ func (v *visit) gather(ctx context.Context) {
 	table("routes.txt", inspect.Routes(true))
 	table("mounts.txt", inspect.Mounts())
 	table("disk-usage.txt", inspect.FileSystems())
-	v.save(ctx, v.containers, "containers.json")
+	if slices.Contains(services, "containerd") {
+		v.save(ctx, v.containers, "containers.json")
+	}
 }
 
 func printMessage(w io.Writer, print func(io.Writer, any) error, message proto.Message, err error) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -29,6 +30,9 @@ const (
 	maxPart = 64 << 20
 )
 
+// declined are the answers of a node that works, and says why it has no such file to give.
+var declined = []codes.Code{codes.PermissionDenied, codes.Unimplemented, codes.FailedPrecondition}
+
 // Manifest is manifest.json in the archive.
 type Manifest struct {
 	Version int       `json:"version"`
@@ -42,7 +46,7 @@ type Manifest struct {
 type Node struct {
 	Name  string `json:"name"`
 	Files int    `json:"files"`
-	// LeftOut is what the caller's role may not fetch, or the node's release does not have.
+	// LeftOut is what the caller's role may not fetch, or the node cannot give, as when containerd is down.
 	LeftOut []Gap `json:"leftOut,omitempty"`
 	// Failed is what should be there, and is missing or incomplete.
 	Failed []Gap `json:"failed,omitempty"`
@@ -149,7 +153,8 @@ func (v *visit) save(ctx context.Context, fetch func(context.Context, io.Writer)
 	}
 	switch code := status.Code(err); {
 	case err == nil, code == codes.NotFound:
-	case v.Files > 0 && (code == codes.PermissionDenied || code == codes.Unimplemented):
+	// A node that refuses even the first file does not know the key.
+	case v.Files > 0 && slices.Contains(declined, code):
 		v.LeftOut = addGap(v.LeftOut, file, err)
 	case reach.Lost(err), reach.Refused(err):
 		v.lost, v.Failed = true, append(v.Failed, Gap{Reason: fmt.Sprintf("stopped at %s: %s", file, client.Message(err))})
