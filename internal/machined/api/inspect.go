@@ -73,7 +73,7 @@ func listKinds(kinds []graph.Info, stream machinev1.MachineService_GetServer) er
 func (m *Machine) Logs(request *machinev1.LogsRequest, stream machinev1.MachineService_LogsServer) error {
 	var err error
 	if request.GetBoot() != 0 {
-		err = m.failedLog(request, logWriter{stream})
+		err = earlierLog(request, logWriter{stream})
 	} else {
 		err = logs.Stream(stream.Context(), request.GetService(), request.GetFollow(), int(request.GetTail()), logWriter{stream})
 	}
@@ -81,6 +81,13 @@ func (m *Machine) Logs(request *machinev1.LogsRequest, stream machinev1.MachineS
 		return status.Error(codes.NotFound, err.Error())
 	}
 	return failure(err)
+}
+
+func earlierLog(request *machinev1.LogsRequest, w logWriter) error {
+	if request.GetBoot() > 0 || request.GetFollow() {
+		return status.Error(codes.InvalidArgument, "earlier boots are -1, -2 and so on, and cannot be followed")
+	}
+	return logs.Node.StreamBoot(-int(request.GetBoot()), request.GetService(), int(request.GetTail()), w)
 }
 
 type logWriter struct {

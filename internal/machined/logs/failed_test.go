@@ -22,11 +22,11 @@ func TestTrialLogsStayApartUntilItPasses(t *testing.T) {
 
 	saved := map[string]string{"kubelet": "last\n", "init": "words\n"}
 	var got strings.Builder
-	err := errors.Join(StreamFailed(trial, saved, "kubelet", 2, &got), StreamFailed(trial, saved, "init", 0, &got))
+	err := errors.Join(streamFailed(trial, saved, "kubelet", 2, &got), streamFailed(trial, saved, "init", 0, &got))
 	if err != nil || got.String() != "second\nlast\nwords\n" {
 		t.Errorf("the failed boot left %q: %v", &got, err)
 	}
-	if err := StreamFailed(trial, saved, "../kubelet", 0, &got); !errors.Is(err, ErrUnknown) {
+	if err := streamFailed(trial, saved, "../kubelet", 0, &got); !errors.Is(err, ErrUnknown) {
 		t.Errorf("got %v", err)
 	}
 

@@ -25,6 +25,10 @@ type Log struct {
 	// refused is when disk last failed, and zero once memory is empty again.
 	refused   time.Time
 	followers map[*follower]struct{}
+	// tap is nil unless someone listens.
+	tap *lineSplitter
+	// written counts the bytes that came through this machined.
+	written int64
 }
 
 // Write appends to the log.
@@ -33,6 +37,9 @@ func (l *Log) Write(p []byte) (int, error) {
 	defer l.mu.Unlock()
 	for f := range l.followers {
 		f.add(p)
+	}
+	if l.written += int64(len(p)); l.tap != nil {
+		_, _ = l.tap.Write(p) // It cannot fail.
 	}
 	if !l.refused.IsZero() && time.Since(l.refused) > diskRetry {
 		l.flush()

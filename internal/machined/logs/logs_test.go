@@ -141,7 +141,7 @@ func TestUnknownNameListsTheKnown(t *testing.T) {
 }
 
 func TestKernelLine(t *testing.T) {
-	if got := kernelLine("6,339,5140900,-;eth0: up; fast\n SUBSYSTEM=net\n"); got != "[    5.140900] eth0: up; fast\n" {
-		t.Fatalf("got %q", got)
+	if got := parseKernel("6,339,5140900,-;eth0: up; fast\n SUBSYSTEM=net\n"); got != (kernelRecord{339, "[    5.140900] eth0: up; fast\n"}) {
+		t.Fatalf("got %+v", got)
 	}
 }

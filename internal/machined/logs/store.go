@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
@@ -21,16 +22,25 @@ const (
 	Kernel   = "kernel"
 )
 
+// failurePoll is how often a starting node looks whether the boot entries have been read.
+const failurePoll = 250 * time.Millisecond
+
 // Node holds the logs of this node. There is one, as there is one default logger.
 var Node = NewStore(layout.MemoryLogDir)
 
 // Store is a set of logs.
 type Store struct {
+	// Failures, if set before the controllers run, adds failed boots to the earlier ones.
+	Failures Failures
+
 	runDir string
 
-	mu      sync.Mutex
-	diskDir string
-	logs    map[string]*Log
+	mu sync.Mutex
+	// home is the logs' folder on DATA, and diskDir the one that they are written
+	// to, which differs on trial. Both are empty while DATA is not mounted.
+	home, diskDir string
+	logs          map[string]*Log
+	listener      Listener
 }
 
 // NewStore returns a store whose FIFOs, and logs until there is a disk, lie in runDir.
@@ -43,9 +53,15 @@ func (s *Store) Log(name string) *Log {
 	if l, ok := s.logs[name]; ok {
 		return l
 	}
+	memory := filepath.Join(s.runDir, name+".log")
+	if name == Kernel {
+		// Of a boot that fails, init should save the ring itself, and not find this copy.
+		memory += "-copy"
+	}
 	l := &Log{
 		name:      name,
-		memory:    rotated{path: filepath.Join(s.runDir, name+".log"), limit: memoryLimit},
+		memory:    rotated{path: memory, limit: memoryLimit},
+		tap:       s.listener.tap(name),
 		followers: map[*follower]struct{}{},
 	}
 	_ = l.keepIn(s.diskDir) // It fails only in closing a file, and a new log has none.
@@ -55,13 +71,14 @@ func (s *Store) Log(name string) *Log {
 
 // names includes the services that ran earlier and have left a log.
 func (s *Store) names() []string {
+	past := s.past()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	names := []string{Kernel}
 	for name := range s.logs {
 		names = append(names, name)
 	}
-	for _, dir := range []string{s.runDir, s.diskDir} {
+	for _, dir := range append(past, s.runDir, s.diskDir) {
 		names = append(names, namesIn(dir)...)
 	}
 	slices.Sort(names)
@@ -109,7 +126,20 @@ func catchCrashes(log *Log, path string) error {
 }
 
 // Controllers keep the node's logs on DATA for as long as it is mounted.
-func Controllers() []graph.Controller { return []graph.Controller{Node.controller()} }
+func Controllers() []graph.Controller {
+	return []graph.Controller{Node.controller(), Node.kernelController()}
+}
+
+func (s *Store) setHome(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.home = dir
+}
+
+func (s *Store) leaveDisk() error {
+	s.setHome("")
+	return s.keepIn("")
+}
 
 func (s *Store) controller() graph.Controller {
 	apart := false
@@ -119,21 +149,35 @@ func (s *Store) controller() graph.Controller {
 		Reconcile: func(_ context.Context, tx *graph.Tx) error {
 			data, ok := resources.Volume.GetID(tx, layout.PartitionData)
 			if !ok {
-				return s.keepIn("")
+				return s.leaveDisk()
 			}
 			dir := filepath.Join(data.Path, "log", "keelson")
-			trialDir := filepath.Join(dir, filepath.Base(layout.TrialLogDir))
+			s.setHome(dir)
 			// The trial is published long before DATA is mounted.
 			if trial, _ := resources.Trial.Get(tx); trial.OnTrial {
 				apart = true
-				return s.keepIn(trialDir)
-			} else if apart {
+				return s.keepIn(trialIn(dir))
+			}
+			s.sortBoots(tx, dir)
+			if apart {
 				apart = false
-				return s.endTrial(trialDir, dir)
+				return s.endTrial(trialIn(dir), dir)
 			}
 			return s.keepIn(dir)
 		},
-		Stop:     func(context.Context, *graph.Tx) error { return s.keepIn("") },
+		Stop:     func(context.Context, *graph.Tx) error { return s.leaveDisk() },
 		Outlasts: []string{"kubelet", "pods", "containerd", "flannel", "proxy", "control-plane", "etcd"},
+	}
+}
+
+// sortBoots only warns, as a full disk is no reason for the logs to keep a node from being ready.
+func (s *Store) sortBoots(tx *graph.Tx, dir string) {
+	if s.Failures != nil {
+		if _, known := s.Failures.FailedBoot(); !known {
+			tx.After(failurePoll)
+		}
+	}
+	if err := errors.Join(s.begin(dir), s.fileFailure(dir)); err != nil {
+		slog.Warn("cannot set the logs of earlier boots aside", "error", err)
 	}
 }

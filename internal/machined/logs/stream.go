@@ -18,7 +18,8 @@ const followLimit = 1 << 20
 var ErrUnknown = errors.New("no such log")
 
 // Stream writes one of the node's logs to w: the last tail lines, or all if tail
-// is not positive. With follow it goes on until ctx ends.
+// is not positive. With follow it goes on until ctx ends. The log of a service
+// reaches back into earlier boots, and the kernel's does not.
 func Stream(ctx context.Context, name string, follow bool, tail int, w io.Writer) error {
 	return Node.Stream(ctx, name, follow, tail, w)
 }
@@ -31,15 +32,23 @@ func (s *Store) Stream(ctx context.Context, name string, follow bool, tail int, 
 	if name == Kernel {
 		return streamKernel(ctx, follow, tail, w)
 	}
-	return s.Log(name).Stream(ctx, follow, tail, w)
+	var earlier []string
+	for _, dir := range s.past() {
+		earlier = append(earlier, filesOf(dir, name)...)
+	}
+	return s.Log(name).stream(ctx, earlier, follow, tail, w)
 }
 
-// Stream is the package's Stream for this log.
+// Stream is the package's Stream for this boot's part of one log.
 func (l *Log) Stream(ctx context.Context, follow bool, tail int, w io.Writer) error {
+	return l.stream(ctx, nil, follow, tail, w)
+}
+
+func (l *Log) stream(ctx context.Context, earlier []string, follow bool, tail int, w io.Writer) error {
 	f := &follower{ready: make(chan struct{}, 1)}
 	// One hold of the lock for both, so that no line is missed or repeated.
 	l.mu.Lock()
-	past, err := l.snapshot()
+	past, err := l.snapshot(earlier)
 	if follow {
 		l.followers[f] = struct{}{}
 	}
@@ -106,16 +115,20 @@ type segment struct {
 // segments are a log's files, oldest first.
 type segments []segment
 
-func (l *Log) snapshot() (segments, error) {
-	paths := l.memory.paths()
+func (l *Log) snapshot(earlier []string) (segments, error) {
 	if l.disk != nil {
-		paths = append(l.disk.paths(), paths...)
+		earlier = append(earlier, l.disk.paths()...)
 	}
+	// A damaged DATA must not hide what is in memory, which may say why.
+	return openSegments(append(earlier, l.memory.paths()...), earlier)
+}
+
+// openSegments passes over the files that do not exist, and the optional ones that cannot be opened.
+func openSegments(paths, optional []string) (segments, error) {
 	var all segments
 	for _, path := range paths {
 		file, err := os.Open(path)
-		// A damaged DATA must not hide what is in memory, which may say why.
-		if errors.Is(err, fs.ErrNotExist) || err != nil && !slices.Contains(l.memory.paths(), path) {
+		if errors.Is(err, fs.ErrNotExist) || err != nil && slices.Contains(optional, path) {
 			continue
 		} else if err != nil {
 			return all, err
