@@ -35,9 +35,21 @@ type sessions struct {
 	open map[string]context.CancelCauseFunc
 	// closed says why none may start, and is nil if they may.
 	closed error
-	// swept names the state in which nothing was last found left over.
-	swept string
+	// untidy counts the sessions that could not remove all they had made.
+	untidy int
+	// swept is the state in which all that was left over was last removed.
+	swept sweepState
 	wake  func()
+}
+
+// sweepState changes whenever something left over may have come within reach.
+type sweepState struct {
+	mounted bool
+	// containerd is the PID of the node's, if it is healthy.
+	containerd int
+	untidy     int
+	// valid tells a state from none.
+	valid bool
 }
 
 // start returns a new session's ID, and a context that ends when it must.
@@ -63,7 +75,7 @@ func (s *sessions) end(id string, clean bool) {
 	defer s.mu.Unlock()
 	s.open[id](nil)
 	if delete(s.open, id); !clean {
-		s.swept = ""
+		s.untidy++
 	}
 	s.wake()
 }
@@ -101,11 +113,9 @@ func (s *Server) Controllers() []graph.Controller {
 				closed = errForbidden
 			}
 			s.sessions.permit(tx, closed)
-			_, mounted := resources.Volume.GetID(tx, layout.PartitionData)
-			runtime, _ := resources.Service.GetID(tx, resources.Containerd)
-			if state := fmt.Sprint(mounted, runtime.Healthy, runtime.PID); s.sessions.sweptIn() != state {
+			if state, due := s.sessions.sweepDue(tx); due {
 				tx.After(sweepRetry)
-				background.Start("removing old debug containers", func() error { return s.sessions.sweep(ctx, state, runtime.Healthy) })
+				background.Start("removing old debug containers", func() error { return s.sessions.sweep(ctx, state) })
 			}
 			return nil
 		},
@@ -118,15 +128,20 @@ func (s *Server) Controllers() []graph.Controller {
 	}}
 }
 
-func (s *sessions) sweptIn() string {
+func (s *sessions) sweepDue(r graph.Reader) (state sweepState, due bool) {
+	_, state.mounted = resources.Volume.GetID(r, layout.PartitionData)
+	if service, _ := resources.Service.GetID(r, resources.Containerd); service.Healthy {
+		state.containerd = service.PID
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.swept
+	state.untidy, state.valid = s.untidy, true
+	return state, state != s.swept
 }
 
-func (s *sessions) sweep(ctx context.Context, state string, containerdRuns bool) error {
+func (s *sessions) sweep(ctx context.Context, state sweepState) error {
 	var errs []error
-	if containerdRuns {
+	if state.containerd != 0 {
 		errs = append(errs, s.sweepContainerd(ctx))
 	}
 	for _, dir := range []string{runDir, dataDir} {

@@ -87,7 +87,7 @@ func find(root string, want Name) ([]Run, error) {
 	containers = slices.Compact(containers)
 	switch {
 	case len(runs) == 0 || want.Namespace == "" || want.Pod == "":
-		return nil, fmt.Errorf("%w: no pod %s/%s has left one here; list the containers with: osctl containers", ErrNotFound, want.Namespace, want.Pod)
+		return nil, fmt.Errorf("%w: no pod %s/%s has left one; list the containers with: osctl containers", ErrNotFound, want.Namespace, want.Pod)
 	case want.Container == "" && len(containers) > 1:
 		return nil, fmt.Errorf("%w: %s; add one to the name, as in %s/%s", ErrAmbiguous, strings.Join(containers, ", "), want, containers[0])
 	case want.Container != "" && !slices.Contains(containers, want.Container):

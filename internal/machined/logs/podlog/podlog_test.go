@@ -75,7 +75,7 @@ func TestQueries(t *testing.T) {
 		{Query{Name: Name{"ns", "two", ""}}, "the pod has several containers: one, other; add one to the name, as in ns/two/one"},
 		{Query{Name: Name{"ns", "two", "../one"}}, "no such log: ns/two/../one; the pod has one, other"},
 		{Query{Name: Name{"ns", "two", "one"}, Previous: true}, "no such log: ns/two/one has no earlier run, or the kubelet has removed it"},
-		{Query{Name: Name{"", "web", ""}}, "no such log: no pod /web has left one here; list the containers with: osctl containers"},
+		{Query{Name: Name{"", "web", ""}}, "no such log: no pod /web has left one; list the containers with: osctl containers"},
 	} {
 		got := ""
 		if err := Stream(t.Context(), root, c.Query, func(l Line) error { got += string(l.Text) + ","; return nil }, func() error { return nil }); err != nil {
