@@ -109,7 +109,7 @@ func (r *report) checkMerged(name string, n Node) {
 		}
 	}
 	r.checkIgnoredFlags(name, n)
-	r.checkDefaultRuntime(name, n.Containerd)
+	r.checkRuntimes(name, n.Containerd)
 }
 
 func (r *report) overrides(p path, setting, what string) {

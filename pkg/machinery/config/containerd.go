@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"regexp"
@@ -8,8 +9,11 @@ import (
 	"strings"
 )
 
-// BuiltInRuntime is the runtime that every node has.
-const BuiltInRuntime = "runc"
+// The runtime that every node has, and its shim.
+const (
+	BuiltInRuntime = "runc"
+	RuncShim       = "io.containerd.runc.v2"
+)
 
 // Containerd adjusts the container runtime.
 type Containerd struct {
@@ -38,6 +42,9 @@ type Runtime struct {
 	CgroupWritable *bool `json:"cgroupWritable,omitempty"`
 }
 
+// Shim returns Type, or its default.
+func (r Runtime) Shim() string { return cmp.Or(r.Type, RuncShim) }
+
 var shimType = regexp.MustCompile(`^([a-z0-9][-a-z0-9_]*\.)+v[0-9]+$`)
 
 func (r *report) checkContainerd(p path, c Containerd) {
@@ -57,8 +64,15 @@ func (r *report) checkContainerd(p path, c Containerd) {
 	r.checkUpstream(p.to("config"), c.Config, ContainerdType)
 }
 
-// checkDefaultRuntime needs the defaults merged in.
-func (r *report) checkDefaultRuntime(node string, c Containerd) {
+// checkRuntimes needs the defaults merged in.
+func (r *report) checkRuntimes(node string, c Containerd) {
+	for name, runtime := range c.Runtimes {
+		for _, p := range []path{{"defaults"}, {"nodes", node}} {
+			if runtime.Shim() == RuncShim {
+				r.checkUpstream(p.to("containerd", "runtimes", name, "options"), runtime.Options, runcOptionsType)
+			}
+		}
+	}
 	if _, listed := c.Runtimes[c.DefaultRuntime]; listed || c.DefaultRuntime == "" || c.DefaultRuntime == BuiltInRuntime {
 		return
 	}

@@ -61,7 +61,7 @@ type Bond struct {
 	Members []string `json:"members,omitempty"`
 	// Primary is the member that an active-backup bond uses whenever it can.
 	Primary string `json:"primary,omitempty"`
-	// LACPRate is slow, the default, or fast.
+	// LACPRate is "slow", the default, or "fast".
 	LACPRate string `json:"lacpRate,omitempty"`
 	// HashPolicy spreads an LACP bond's flows: layer2, layer2+3 or layer3+4. The default is layer2+3.
 	HashPolicy string `json:"hashPolicy,omitempty"`

@@ -37,7 +37,7 @@ func drawJSON(t *rapid.T, depth int) json.RawMessage {
 func drawComponents(t *rapid.T, n *config.Node) {
 	n.KernelModules = map[string]config.KernelModule{rapid.SampledFrom([]string{"no", "nbd"}).Draw(t, "module"): {Parameters: drawMap(t, words, words)}}
 	n.StaticPods = map[string]json.RawMessage{"no": fmt.Appendf(nil, `{"spec":{"containers":[{"image":%q,"name":"a"}]}}`, words.Draw(t, "image"))}
-	n.Containerd.Runtimes = map[string]config.Runtime{"null": {Options: drawJSON(t, 1), CgroupWritable: rapid.Ptr(rapid.Bool(), true).Draw(t, "writable")}}
+	n.Containerd.Runtimes = map[string]config.Runtime{"null": {Type: "io.containerd.kata.v2", Options: drawJSON(t, 1), CgroupWritable: rapid.Ptr(rapid.Bool(), true).Draw(t, "writable")}}
 	n.APIServer = config.APIServer{
 		Files: drawMap(t, rapid.SampledFrom([]string{"a.yaml", "b.json"}), rapid.StringMatching(`[ -~\n]{0,12}`)),
 		OIDC: []config.OIDCIssuer{{

@@ -14,11 +14,11 @@ const (
 
 // Cluster is a cluster file.
 type Cluster struct {
-	// APIVersion is keelson/v1, and may be left out.
+	// APIVersion is the version of the file's format. There is only one.
 	APIVersion string `json:"apiVersion"`
-	// Kind is Cluster, and may be left out.
+	// Kind is the kind of file. There is only one.
 	Kind string `json:"kind"`
-	// Name has up to 63 letters, digits, "-", "_" and ".". Nodes refuse a config with another name.
+	// Name is the cluster's name, of up to 63 letters, digits, "-", "_" and ".". Nodes refuse a config with another name.
 	Name string `json:"name"`
 	// Image is the file or registry reference that osctl upgrade moves to, and that blank nodes get. A relative path
 	// starts at the cluster file.

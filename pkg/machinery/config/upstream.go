@@ -20,6 +20,7 @@ const (
 	ContainerdType = "containerd.Config"
 	// RuntimeOptionsType is any map, as each shim has its own options.
 	RuntimeOptionsType = "map[]any"
+	runcOptionsType    = "runc.Options"
 )
 
 // upstreamTable has a line of type, field and the field's type for each field. It
@@ -56,6 +57,10 @@ func (r *report) checkUpstream(p path, value json.RawMessage, typ string) {
 
 func (r *report) conform(n *yaml.Node, p path, typ string) {
 	if r.overflow || isNull(n) || typ == "any" {
+		return
+	}
+	if strings.HasSuffix(typ, ".AuthConfig") {
+		r.at(n, "%s holds a registry's password, but everyone who may read a node can read its settings; use imagePullSecrets instead", p)
 		return
 	}
 	if want := mismatch(resolve(n), typ); want != "" {
