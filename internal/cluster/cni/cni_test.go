@@ -171,7 +171,7 @@ func TestProxyWritesOnlySettingsThatAreItsOwn(t *testing.T) {
 		{true, map[string]string{"net.netfilter.nf_conntrack_max": "1000"}, []string{limit}},
 	} {
 		h := host{Platform: platform.Platform{Hardware: tc.hardware}}
-		args := h.proxySpec(document.Settings{Spec: config.Node{Sysctls: tc.sysctls}}, v4.Addr(), "").Args
+		args := proxyOf(t, h, config.Node{Sysctls: tc.sysctls}).Args
 		for _, flag := range all {
 			if slices.Contains(args, flag) != slices.Contains(tc.want, flag) {
 				t.Errorf("%+v: wrong about %s in %v", tc, flag, args)

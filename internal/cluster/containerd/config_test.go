@@ -18,10 +18,15 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/platform"
 )
 
-// containerd only logs a plugin or a key that it does not know.
 func TestConfigIsKnownToContainerd(t *testing.T) {
+	checkKnown(t, spec(platform.Platform{}).Files[configFile])
+}
+
+// checkKnown is strict, where containerd only logs a plugin or a key that it does not know.
+func checkKnown(t *testing.T, text string) {
+	t.Helper()
 	file := filepath.Join(t.TempDir(), configFile)
-	if err := os.WriteFile(file, []byte(spec(platform.Platform{}).Files[configFile]), 0o600); err != nil {
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	var config server.Config

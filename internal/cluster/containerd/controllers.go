@@ -19,6 +19,8 @@ import (
 
 const (
 	startPoll = 50 * time.Millisecond
+	// programPoll is for a runtime that a pod is about to install.
+	programPoll = 5 * time.Second
 	// importTimeout allows for emulation, and for a sync of a busy disk.
 	importTimeout = 2 * time.Minute
 )
@@ -50,9 +52,17 @@ func daemon(p platform.Platform, dataDir string) graph.Controller {
 			if err := prepare(tx, p, dataDir); err != nil {
 				return err
 			}
-			s, err := forPulls(tx, spec(p))
+			settings, _ := resources.Settings.Get(tx)
+			s, err := adjust(spec(p), settings.Spec.Containerd)
 			if err == nil {
-				resources.ServiceSpec.SetID(tx, resources.Containerd, s)
+				s, err = forPulls(tx, s)
+			}
+			if err != nil {
+				return err
+			}
+			resources.ServiceSpec.SetID(tx, resources.Containerd, s)
+			if err = needPrograms(settings.Spec.Containerd.Runtimes); err != nil {
+				tx.After(programPoll)
 			}
 			return err
 		},

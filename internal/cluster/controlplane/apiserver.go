@@ -8,7 +8,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
 
 	"github.com/keelson-os/keelson/internal/cluster/pki"
@@ -21,15 +20,6 @@ const (
 	authenticationFile = "authentication.json"
 	egressFile         = "egress.json"
 )
-
-// anonymousHealth lets balancers check health, and nobody else in without credentials.
-var anonymousHealth = apiserverv1.AuthenticationConfiguration{
-	TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AuthenticationConfiguration"},
-	Anonymous: &apiserverv1.AnonymousAuthConfig{
-		Enabled:    true,
-		Conditions: []apiserverv1.AnonymousAuthCondition{{Path: "/livez"}, {Path: "/readyz"}, {Path: "/healthz"}},
-	},
-}
 
 // throughTunnel covers only the "cluster" traffic: kubelets, webhooks and aggregated APIs.
 var throughTunnel = apiserverv1beta1.EgressSelectorConfiguration{
@@ -44,21 +34,26 @@ var throughTunnel = apiserverv1beta1.EgressSelectorConfiguration{
 }
 
 func apiServerSpec(in inputs) (resources.Spec, error) {
-	authentication, errAuthentication := json.Marshal(anonymousHealth)
+	extra, flags := in.settings.Spec.APIServer, apiServerFlags(in)
+	authentication, errAuthentication := json.Marshal(authenticationConfig(extra.OIDC))
 	egress, errEgress := json.Marshal(throughTunnel)
 	health := fmt.Sprintf("https://127.0.0.1:%d", resources.APIServerPort)
-	extra := in.settings.Spec.APIServer.Args
-	return resources.Spec{
-		Args:  service.Flags(apiServerFlags(in), extra),
+	spec := resources.Spec{
 		User:  resources.UserKube,
 		Files: map[string]string{authenticationFile: string(authentication), egressFile: string(egress)},
 		Stamp: in.secrets.stamp,
 		Ready: health + "/readyz",
 		// A restart does nothing for an apiserver whose etcd is down.
 		Live:        health + "/livez?exclude=etcd",
-		Customized:  len(extra) > 0,
+		Customized:  len(extra.OIDC) > 0 || extra.Audited(),
 		StopTimeout: 10 * time.Second,
-	}, errors.Join(errAuthentication, errEgress)
+	}
+	var errAudit error
+	if extra.Audited() {
+		errAudit = addAudit(&spec, flags, extra.AuditPolicy)
+	}
+	return service.Adjust(resources.APIServer, spec, flags, config.Component{Args: extra.Args, Files: extra.Files}),
+		errors.Join(errAuthentication, errEgress, errAudit)
 }
 
 func apiServerFlags(in inputs) map[string]string {

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -15,6 +16,7 @@ import (
 const (
 	controllerManagerPort = 10257
 	schedulerPort         = 10259
+	schedulerFile         = "config.json"
 )
 
 func controllerManagerSpec(in inputs) resources.Spec {
@@ -41,7 +43,7 @@ func controllerManagerSpec(in inputs) resources.Spec {
 		}
 		flags["node-cidr-mask-size-"+family] = strconv.Itoa(nodeMask(pods))
 	}
-	return componentSpec(in, resources.ControllerManager, controllerManagerPort, flags, in.settings.Spec.ControllerManager)
+	return componentSpec(in, resources.ControllerManager, controllerManagerPort, resources.Spec{}, flags, in.settings.Spec.ControllerManager)
 }
 
 // nodeMask is the usual /24 or /64 where that fits: the allocator takes ranges
@@ -57,11 +59,29 @@ func nodeMask(pods netip.Prefix) int {
 	return min(usual, pods.Bits()+16)
 }
 
-func schedulerSpec(in inputs) resources.Spec {
-	return componentSpec(in, resources.Scheduler, schedulerPort, nil, in.settings.Spec.Scheduler)
+func schedulerSpec(in inputs) (resources.Spec, error) {
+	extra, flags := in.settings.Spec.Scheduler, map[string]string{}
+	var spec resources.Spec
+	if len(extra.Config) > 0 {
+		// Given a file, the scheduler ignores the flags for these two settings.
+		base := fmt.Appendf(nil, `{"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+			"clientConnection": {"kubeconfig": %q}, "enableProfiling": false}`, in.files[resources.Scheduler].Kubeconfig)
+		merged, err := service.Layers(base, extra.Config)
+		if err != nil {
+			return spec, err
+		}
+		spec = resources.Spec{Files: map[string]string{schedulerFile: string(merged)}, Customized: true}
+		flags["config"] = resources.ServiceFile(resources.Scheduler, schedulerFile)
+		// This flag, though, wins over the file.
+		var own struct{ LeaderElection struct{ LeaderElect *bool } }
+		if json.Unmarshal(merged, &own) == nil && own.LeaderElection.LeaderElect != nil {
+			flags["leader-elect"] = strconv.FormatBool(*own.LeaderElection.LeaderElect)
+		}
+	}
+	return componentSpec(in, resources.Scheduler, schedulerPort, spec, flags, config.Component{Args: extra.Args, Files: extra.Files}), nil
 }
 
-func componentSpec(in inputs, name string, port int, own map[string]string, extra config.Component) resources.Spec {
+func componentSpec(in inputs, name string, port int, spec resources.Spec, own map[string]string, extra config.Component) resources.Spec {
 	files := in.files[name]
 	flags := map[string]string{
 		"kubeconfig": files.Kubeconfig, "authentication-kubeconfig": files.Kubeconfig, "authorization-kubeconfig": files.Kubeconfig,
@@ -77,8 +97,6 @@ func componentSpec(in inputs, name string, port int, own map[string]string, extr
 	}
 	maps.Copy(flags, own)
 	health := fmt.Sprintf("https://127.0.0.1:%d/healthz", port)
-	return resources.Spec{
-		Args: service.Flags(flags, extra.Args), User: resources.UserKube, Stamp: in.secrets.stamp,
-		Ready: health, Live: health, Customized: len(extra.Args) > 0,
-	}
+	spec.User, spec.Stamp, spec.Ready, spec.Live = resources.UserKube, in.secrets.stamp, health, health
+	return service.Adjust(name, spec, flags, extra)
 }

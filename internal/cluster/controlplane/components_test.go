@@ -21,7 +21,7 @@ func TestNodeMask(t *testing.T) {
 func TestOnlyALoneControlPlaneSkipsTheElection(t *testing.T) {
 	for alone, want := range map[bool]string{true: "--leader-elect=false", false: "--leader-elect=true"} {
 		in := inputs{alone: alone, settings: document.Settings{Network: config.DefaultNetwork()}}
-		for _, spec := range []resources.Spec{controllerManagerSpec(in), schedulerSpec(in)} {
+		for _, spec := range []resources.Spec{controllerManagerSpec(in), must(schedulerSpec(in))} {
 			if !slices.Contains(spec.Args, want) {
 				t.Errorf("%v lacks %s", spec.Args, want)
 			}

@@ -70,8 +70,10 @@ func reconcile(ctx context.Context, tx *graph.Tx) error {
 		return err
 	}
 	resources.ServiceSpec.SetID(tx, resources.ControllerManager, controllerManagerSpec(in))
-	resources.ServiceSpec.SetID(tx, resources.Scheduler, schedulerSpec(in))
-	return nil
+	if spec, err = schedulerSpec(in); err == nil {
+		resources.ServiceSpec.SetID(tx, resources.Scheduler, spec)
+	}
+	return err
 }
 
 func gather(tx *graph.Tx, cfg *document.Config) (in inputs, err error) {

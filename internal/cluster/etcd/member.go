@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -68,7 +69,7 @@ func (m *member) reconcile(ctx context.Context, tx *graph.Tx) error {
 	spec := memberSpec(cfg.Settings, cluster, *seat, files, quotaFor(volume.Bytes))
 	running, _ := resources.Service.GetID(tx, resources.Etcd)
 	switch {
-	case running.PID == 0, slices.Equal(running.Spec.Args, spec.Args) && running.Spec.Stamp == spec.Stamp:
+	case running.PID == 0, slices.Equal(running.Spec.Args, spec.Args) && maps.Equal(running.Spec.Files, spec.Files) && running.Spec.Stamp == spec.Stamp:
 		m.endRestart()
 	case m.restarted == nil:
 		if m.restarted, err = m.disruptions.Stop(ctx, cfg.Settings.Node, "a change of its flags or CAs", true); err != nil {
@@ -121,19 +122,16 @@ func memberSpec(settings document.Settings, cluster resources.ClusterIdentity, s
 	if seat.Founder {
 		flags["initial-cluster-state"] = "new"
 	}
-	extra := settings.Spec.Etcd.Args
 	spec := resources.Spec{
-		Args:        service.Flags(flags, extra),
 		User:        resources.UserEtcd,
 		Stamp:       files.Trusted,
 		Ready:       healthURL + "/readyz",
 		Live:        healthURL + "/livez",
-		Customized:  len(extra) > 0,
 		StopTimeout: 30 * time.Second,
 	}
 	if seat.Voted || seat.Restored {
 		// Without its log a founder would found again, and any member could vote twice.
 		spec.Needs = filepath.Join(seat.LogDir(), "*.wal")
 	}
-	return spec
+	return service.Adjust(resources.Etcd, spec, flags, settings.Spec.Etcd)
 }

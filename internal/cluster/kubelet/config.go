@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keelson-os/keelson/internal/cluster/containerd"
@@ -32,6 +31,7 @@ const configFile = "config.json"
 //     seconds. An unchanged status is still sent only every five minutes.
 //   - makeIPTablesUtilChains: the root has nft, and no iptables.
 //   - volumePluginDir: the default is on the read-only root.
+//   - staticPodPath: always there, so that the first static pod restarts no kubelet.
 //   - podPidsLimit: one pod cannot take the PIDs of all the others.
 const base = `{
   "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -48,6 +48,7 @@ const base = `{
   "hairpinMode": "hairpin-veth",
   "makeIPTablesUtilChains": false,
   "volumePluginDir": "/var/lib/kubelet/volumeplugins",
+  "staticPodPath": "` + staticPodDir + `",
   "nodeStatusUpdateFrequency": "2s",
   "nodeStatusReportFrequency": "5m",
   "serializeImagePulls": false,
@@ -107,24 +108,18 @@ func spec(f facts) (resources.Spec, error) {
 	for i, address := range f.addresses {
 		ips[i] = address.String()
 	}
-	return resources.Spec{
-		Args: service.Flags(map[string]string{
-			"config": resources.ServiceFile(resources.Kubelet, configFile),
-			// With --bootstrap-kubeconfig the kubelet could do nothing until the
-			// controller-manager has signed, and would then notice only on a poll.
-			"kubeconfig":        f.bootstrap.Kubeconfig,
-			"cert-dir":          certDir,
-			"hostname-override": f.settings.Node,
-			"node-ip":           strings.Join(ips, ","),
-		}, custom.Args),
-		Files:      map[string]string{configFile: string(configuration)},
-		Ready:      health,
-		Live:       health,
-		Customized: len(custom.Args) > 0 || len(custom.Config) > 0,
-	}, nil
+	s := resources.Spec{Files: map[string]string{configFile: string(configuration)}, Ready: health, Live: health, Customized: len(custom.Config) > 0}
+	return service.Adjust(resources.Kubelet, s, map[string]string{
+		"config": resources.ServiceFile(resources.Kubelet, configFile),
+		// With --bootstrap-kubeconfig the kubelet could do nothing until the
+		// controller-manager has signed, and would then notice only on a poll.
+		"kubeconfig":        f.bootstrap.Kubeconfig,
+		"cert-dir":          certDir,
+		"hostname-override": f.settings.Node,
+		"node-ip":           strings.Join(ips, ","),
+	}, config.Component{Args: custom.Args, Files: custom.Files}), nil
 }
 
-// configuration merges the layers by RFC 7386: maps by key, and all else is replaced.
 func configuration(f facts) ([]byte, error) {
 	own := derived{
 		TLSCertFile:        f.serving.Pair,
@@ -148,13 +143,7 @@ func configuration(f facts) ([]byte, error) {
 		}
 		layers = append(layers, custom)
 	}
-	merged := []byte(base)
-	for _, layer := range layers {
-		if merged, err = jsonpatch.MergePatch(merged, layer); err != nil {
-			return nil, err
-		}
-	}
-	return merged, nil
+	return service.Layers([]byte(base), layers...)
 }
 
 // checkFields refuses a misspelt field, which the kubelet would only log.
@@ -163,7 +152,7 @@ func checkFields(custom json.RawMessage) error {
 	if err := json.Unmarshal(custom, &given); err != nil {
 		return wait.Fault("kubelet.config must be a map of KubeletConfiguration fields.")
 	}
-	known := strings.Fields(fields)
+	known := slices.Collect(maps.Keys(config.UpstreamFields(config.KubeletType)))
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if slices.Contains(known, name) {
 			continue

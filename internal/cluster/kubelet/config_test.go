@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
 	upstream "k8s.io/kubernetes/pkg/kubelet/apis/config"
 	"k8s.io/kubernetes/pkg/kubelet/apis/config/scheme"
@@ -151,18 +150,5 @@ func TestReservedMemory(t *testing.T) {
 		if got := reserved(c.roles, c.total)["memory"]; got != c.want {
 			t.Errorf("%v with %d MiB: got %s, want %s", c.roles, c.total, got, c.want)
 		}
-	}
-}
-
-func TestFieldsAreUpstreams(t *testing.T) {
-	var want []string
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[v1beta1.KubeletConfiguration]()) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
-			want = append(want, name)
-		}
-	}
-	slices.Sort(want)
-	if got := slices.Sorted(strings.FieldsSeq(fields)); !slices.Equal(got, want) {
-		t.Errorf("fields should be:\n%s", strings.Join(want, " "))
 	}
 }

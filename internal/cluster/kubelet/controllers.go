@@ -16,15 +16,18 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/service"
 )
 
-const certDir = "/var/lib/kubelet/pki"
+const (
+	stateDir = "/var/lib/kubelet"
+	certDir  = stateDir + "/pki"
+)
 
-// Controllers returns the controllers of the kubelet's spec and of its client certificate.
+// Controllers returns the controllers of the kubelet's spec, its client certificate and its static pods.
 func Controllers(p platform.Platform) []graph.Controller {
 	cert := clientCert{
 		pair:       filepath.Join(certDir, "kubelet-client-current.pem"),
 		kubeconfig: filepath.Join(layout.RunDir, "kubelet-client.kubeconfig"),
 	}
-	return []graph.Controller{daemon(p, cert), cert.controller()}
+	return []graph.Controller{staticPods(staticPodDir, validatePod), daemon(p, cert), cert.controller()}
 }
 
 func daemon(p platform.Platform, cert clientCert) graph.Controller {
@@ -66,7 +69,7 @@ func daemon(p platform.Platform, cert clientCert) graph.Controller {
 				}
 			}
 			resources.ServiceSpec.SetID(tx, resources.Kubelet, s)
-			return nil
+			return dropCheckpoints(stateDir, f.settings.Spec.Kubelet)
 		},
 		Stop: func(_ context.Context, tx *graph.Tx) error { return service.Off(tx, resources.Kubelet) },
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -133,7 +134,7 @@ func apiServerHosts(settings document.Settings, own resources.AddressSet) []stri
 	if vip := settings.Network.VIP; vip.IsValid() {
 		hosts = append(hosts, vip.String())
 	}
-	return append(hosts, texts(own.All)...)
+	return slices.Concat(hosts, texts(own.All), settings.Spec.APIServer.CertificateNames)
 }
 
 func endpointHost(settings document.Settings) string {

@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/upstream/coredns"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/etcddata"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
+	"github.com/keelson-os/keelson/internal/cluster/upstream/staticpod"
 )
 
 type component struct {
@@ -43,6 +44,7 @@ var components = []component{
 	{"controller-manager", "kube-controller-manager", func() int { return cli.Run(controllermanager.NewControllerManagerCommand()) }},
 	{"scheduler", "kube-scheduler", func() int { return cli.Run(scheduler.NewSchedulerCommand()) }},
 	{"kubelet", "kubelet", func() int { return cli.Run(kubelet.NewKubeletCommand(context.Background())) }},
+	{"static-pod", "static-pod", staticpod.Main},
 	{"proxy", "kube-proxy", func() int { return cli.Run(proxy.NewProxyCommand()) }},
 	{"flannel", "flanneld", flannel.Main},
 	{"coredns", "coredns", coredns.Main},

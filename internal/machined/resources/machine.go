@@ -27,6 +27,17 @@ var Identity = graph.Kind[ed25519.PrivateKey]{Name: "identities", Awaited: "the 
 // modules that Kubernetes needs, are loaded.
 var Modules = graph.Kind[struct{}]{Name: "modules", Awaited: "the kernel's modules"}
 
+// ModuleSet is what became of the config's kernel modules.
+type ModuleSet struct {
+	// Generation is that of the settings which were last gone through.
+	Generation uint64 `json:"generation"`
+	// States says in words how each module is, including one that could not be unloaded.
+	States map[string]string `json:"states,omitempty"`
+}
+
+// KernelModules exists once the config's modules were tried.
+var KernelModules = graph.Kind[ModuleSet]{Name: "kernelmodules", Awaited: "the config's kernel modules"}
+
 // VolumeStatus is a partition that is mounted and fit for use.
 type VolumeStatus struct {
 	Path      string `json:"path"`

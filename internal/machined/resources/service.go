@@ -44,6 +44,8 @@ type Spec struct {
 	EnvFile string `json:"envFile,omitempty"`
 	// Files are written to ServiceFile before a start. They hold no secrets.
 	Files map[string]string `json:"files,omitempty"`
+	// SideLog names a second log, which the service writes by opening SideLogPath.
+	SideLog string `json:"sideLog,omitempty"`
 	// Stamp stands for whatever else the service reads only as it starts.
 	Stamp string `json:"stamp,omitempty"`
 	// Needs is a pattern that some file must match before any start. A change of
@@ -61,6 +63,9 @@ type Spec struct {
 	// StopTimeout is the time from SIGTERM to SIGKILL, if not the usual 15 seconds.
 	StopTimeout time.Duration `json:"stopTimeout,omitempty"`
 }
+
+// SideLogPath is the file after a service's standard ones.
+const SideLogPath = "/proc/self/fd/3"
 
 // ServiceSpec has the service's name as its ID.
 var ServiceSpec = graph.Kind[Spec]{Name: "servicespecs", Shared: true}

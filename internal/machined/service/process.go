@@ -37,8 +37,8 @@ func openProcess(pid int) (*process, error) {
 	return p, nil
 }
 
-// spawn starts argv in a session of its own.
-func spawn(argv, env []string, user int, output *os.File) (*process, error) {
+// spawn starts argv in a session of its own. side may be nil.
+func spawn(argv, env []string, user int, output, side *os.File) (*process, error) {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func spawn(argv, env []string, user int, output *os.File) (*process, error) {
 	if user != 0 {
 		attr.Credential = &syscall.Credential{Uid: uint32(user), Gid: uint32(user)}
 	}
-	child, err := os.StartProcess(argv[0], argv, &os.ProcAttr{Dir: "/", Env: env, Files: []*os.File{null, output, output}, Sys: attr})
+	child, err := os.StartProcess(argv[0], argv, &os.ProcAttr{Dir: "/", Env: env, Files: []*os.File{null, output, output, side}, Sys: attr})
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,12 @@ import (
 	"slices"
 	"time"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
 // Off turns the services off, and returns a wait until their processes are gone.
@@ -40,6 +43,36 @@ func Flags(builtIn, extra map[string]string) []string {
 		flags = append(flags, "--"+name+"="+merged[name])
 	}
 	return flags
+}
+
+// Adjust gives spec its flags, and what the config adds to them.
+func Adjust(name string, spec resources.Spec, builtIn map[string]string, extra config.Component) resources.Spec {
+	// The folder keeps them from replacing a file of ours.
+	const folder = "files/"
+	args, files := maps.Clone(extra.Args), map[string]string{}
+	for file, text := range extra.Files {
+		files[folder+file] = text
+	}
+	for flag, value := range args {
+		if _, named := extra.Files[value]; named {
+			args[flag] = resources.ServiceFile(name, folder+value)
+		}
+	}
+	if maps.Copy(files, spec.Files); len(files) > 0 {
+		spec.Files = files
+	}
+	spec.Args, spec.Customized = Flags(builtIn, args), spec.Customized || len(args) > 0
+	return spec
+}
+
+// Layers merges JSON objects by RFC 7386: maps by key, null removes, and all else is replaced.
+func Layers(base []byte, layers ...[]byte) (merged []byte, err error) {
+	for _, layer := range layers {
+		if len(layer) > 0 && string(layer) != "null" && err == nil {
+			base, err = jsonpatch.MergePatch(base, layer)
+		}
+	}
+	return base, err
 }
 
 // NeedHealthy returns a wait unless the service is healthy. The caller has

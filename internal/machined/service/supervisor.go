@@ -129,6 +129,7 @@ func (s *Supervisor) advance(ctx context.Context, tx *graph.Tx, u *unit) error {
 	}
 	if u.run == nil && u.want.Off && err == nil {
 		u.closePipe()
+		u.side.close()
 		delete(s.units, u.name)
 		resources.Service.DeleteID(tx, u.name)
 		return nil
@@ -207,5 +208,5 @@ func (s *Supervisor) adoptUnit(ctx context.Context, tx *graph.Tx, name string) e
 		slog.Info("adopted service", "service", name, "pid", proc.pid)
 		u.watch(ctx, tx, proc)
 	}
-	return nil
+	return u.side.follow(ctx, s.logs, rec.Spec.SideLog)
 }

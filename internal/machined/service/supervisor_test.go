@@ -37,6 +37,10 @@ func serve(mode, dir string) error {
 	switch mode {
 	case "bad-flag":
 		return errors.New("Error: unknown flag: --bogus\nUsage:\n" + strings.Repeat("      --some-flag string   what it does\n", 900))
+	case "aside":
+		if err := speakAside(); err != nil {
+			return err
+		}
 	case "stubborn":
 		signal.Ignore(syscall.SIGTERM)
 	case "parent":

@@ -37,7 +37,9 @@ type unit struct {
 	name      string
 	pipe      *logs.Pipe
 	closePipe func()
-	rec       record
+	// side copies the side log of the last process.
+	side sideLog
+	rec  record
 	// want is the last spec seen, which at first is the record's.
 	want resources.Spec
 	run  *run
@@ -189,9 +191,14 @@ func (u *unit) start(ctx context.Context, tx *graph.Tx) error {
 		return err
 	}
 	defer func() { _ = output.Close() }()
+	side, err := u.side.writer(ctx, u.logs, u.want)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = side.Close() }() // Closing none is harmless.
 	// A full log must not keep a service from starting.
 	_, _ = fmt.Fprintf(u.pipe.Log, "%s%s at %s\n", startMark, u.name, time.Now().UTC().Format(time.RFC3339))
-	proc, err := spawn(slices.Concat([]string{u.program, u.name}, u.want.Args), environment(env), u.want.User, output)
+	proc, err := spawn(slices.Concat([]string{u.program, u.name}, u.want.Args), environment(env), u.want.User, output, side)
 	if err != nil {
 		return err
 	}
