@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/network/nlwatch"
 	"github.com/keelson-os/keelson/internal/machined/platform"
@@ -25,17 +26,19 @@ const modprobeTimeout = 5 * time.Minute
 // looked for before first use. The kernel asks for the rest when it needs them.
 var required = []string{"ext4", "overlay", "br_netfilter", "nf_conntrack", "nf_tables"}
 
-// Controllers publish resources.Modules. In namespaces the modules are the host's affair.
+// Controllers publish resources.Modules and resources.KernelModules. In namespaces the modules are the host's affair.
 func Controllers(p platform.Platform) []graph.Controller {
 	reconcile := func(_ context.Context, tx *graph.Tx) error {
 		resources.Modules.Set(tx, struct{}{})
 		return nil
 	}
+	configured := leaveToHost
 	if p.Hardware {
+		configured = (&keeper{sysfs: "/sys", recordFile: layout.RunDir + "/modules.json", kernel: linux}).reconcile
 		l := &loader{sysfs: "/sys", modprobe: modprobe, tried: map[string]bool{}}
 		reconcile = l.reconcile
 	}
-	return []graph.Controller{{Name: "modules", Outputs: graph.Kinds{resources.Modules}, Reconcile: reconcile}}
+	return []graph.Controller{{Name: "modules", Outputs: graph.Kinds{resources.Modules}, Reconcile: reconcile}, configuredController(configured)}
 }
 
 type loader struct {
@@ -110,10 +113,15 @@ func addsDevice(uevent []byte) bool {
 }
 
 func modprobe(ctx context.Context, args ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, modprobeTimeout)
-	defer cancel()
-	if out, err := exec.CommandContext(ctx, "modprobe", append([]string{"--all"}, args...)...).CombinedOutput(); err != nil {
-		return fmt.Errorf("modprobe: %w: %s", err, bytes.TrimSpace(out))
+	if out, err := runModprobe(ctx, append([]string{"--all"}, args...)...); err != nil {
+		return fmt.Errorf("modprobe: %w: %s", err, out)
 	}
 	return nil
+}
+
+func runModprobe(ctx context.Context, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, modprobeTimeout)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, "modprobe", args...).CombinedOutput()
+	return strings.TrimSpace(string(out)), err
 }

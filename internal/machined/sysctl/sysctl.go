@@ -56,7 +56,7 @@ type kernel struct {
 func (k *kernel) controller() graph.Controller {
 	return graph.Controller{
 		Name:      "sysctls",
-		Inputs:    graph.Kinds{resources.Modules, resources.Settings},
+		Inputs:    graph.Kinds{resources.Modules, resources.KernelModules, resources.Settings},
 		Outputs:   graph.Kinds{resources.Sysctls},
 		Reconcile: k.reconcile,
 	}
@@ -71,6 +71,10 @@ func (k *kernel) reconcile(_ context.Context, tx *graph.Tx) error {
 	settings, err := resources.Settings.Need(tx)
 	if err != nil {
 		return err
+	}
+	// A key may come with a module of the same settings, and would be blamed until then.
+	if modules, _ := resources.KernelModules.Get(tx); len(settings.Spec.KernelModules) > 0 && modules.Generation != settings.Generation {
+		return wait.For("%s", resources.KernelModules.Awaited)
 	}
 	if err := k.load(); err != nil {
 		return err

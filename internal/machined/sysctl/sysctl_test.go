@@ -84,6 +84,26 @@ func TestBadKeysAreFaultsAndHoldNothingUp(t *testing.T) {
 	}
 }
 
+func TestAKeyIsNotBlamedBeforeItsModuleIsLoaded(t *testing.T) {
+	root := t.TempDir()
+	drivers, doDrivers := graphtest.Source(resources.Modules)
+	modules, doModules := graphtest.Source(resources.KernelModules)
+	settings, doSettings := graphtest.Source(resources.Settings)
+	g, _ := graphtest.Run(t, drivers, modules, settings, (&kernel{root: root, recordFile: filepath.Join(root, "record"), hardware: true}).controller())
+	n := config.Node{Sysctls: map[string]string{"net.sctp.rto_min": "1"}, KernelModules: map[string]config.KernelModule{"sctp": {}}}
+	doDrivers(func(tx *graph.Tx) { resources.Modules.Set(tx, struct{}{}) })
+	doSettings(func(tx *graph.Tx) {
+		resources.Settings.Set(tx, document.Settings{Header: document.Header{Generation: 2}, Spec: n})
+	})
+	for generation := range uint64(3) {
+		doModules(func(tx *graph.Tx) { resources.KernelModules.Set(tx, resources.ModuleSet{Generation: generation}) })
+		graphtest.Await(t, g, "a pass", g.Settled)
+		if waits := g.Waiting(); len(waits) != 1 || waits[0].Fault != (generation == 2) {
+			t.Errorf("with the modules of generation %d, the node waits for %+v", generation, waits)
+		}
+	}
+}
+
 func TestPathOf(t *testing.T) {
 	for _, key := range []string{"net.ipv4.conf.flannel/1.rp_filter", "net/ipv4/conf/flannel.1/rp_filter"} {
 		if path, ok := pathOf(key); !ok || path != "net/ipv4/conf/flannel.1/rp_filter" {
