@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/keelson-os/keelson/internal/image"
 )
@@ -21,13 +22,15 @@ func main() {
 	flag.StringVar(&b.Work, "work", "", "folder for intermediate files")
 	flag.StringVar(&b.Out, "out", "", "folder for the results")
 	flag.StringVar(&b.SigningKey, "signing-key", "", "the builder's key (default keelson/signing-key in the user's config folder)")
+	flag.StringVar(&b.KernelArgs, "kernel-args", "", "more kernel arguments, with spaces between")
+	flag.StringVar(&b.KernelModules, "kernel-modules", "", "more of the kernel's modules for the root, with spaces between")
 	release := flag.Bool("release", false, "build only the signed archive, the disk image and the packed root, named for the version")
 	disk := flag.Bool("disk", false, "also pack the root and build the disk image")
 	flag.Parse()
 
 	var err error
 	flag.VisitAll(func(f *flag.Flag) {
-		if f.Value.String() == "" && f.Name != "signing-key" {
+		if f.Value.String() == "" && !slices.Contains([]string{"signing-key", "kernel-args", "kernel-modules"}, f.Name) {
 			err = errors.Join(err, fmt.Errorf("-%s is missing: %s", f.Name, f.Usage))
 		}
 	})

@@ -45,6 +45,8 @@ type Build struct {
 	// SigningKey is the file of the builder's key, which is made if it is
 	// missing. The default is keelson/signing-key in the user's config folder.
 	SigningKey string
+	// KernelArgs go on the command line in the UKI, and KernelModules in the root. Both are lists with spaces between.
+	KernelArgs, KernelModules string
 	// Log gets a line for each slow step.
 	Log io.Writer
 
@@ -80,13 +82,17 @@ func (b Build) Run(disk bool) error {
 	// The notices in the root name every package's version, so the digest
 	// covers the kernel and the boot loader too.
 	outputs := []string{filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile), filepath.Join(b.Out, isoFile), filepath.Join(b.Out, recordFile)}
-	return b.step("disk", []string{digest}, outputs, func() error {
+	return b.step("disk", []string{digest, b.KernelArgs}, outputs, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error { return b.writeDefault(dir, s) })
 	})
 }
 
 func bootModules() []string {
 	return slices.Concat(boot.BaseModules, boot.MediumModules, listItems(images.BootModules))
+}
+
+func (b Build) extraModules() []string {
+	return strings.Fields(strings.NewReplacer("-", "_", ",", " ").Replace(b.KernelModules))
 }
 
 // modules returns a folder from stageModules.

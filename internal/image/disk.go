@@ -34,12 +34,13 @@ const (
 
 // record describes an image, for people and scripts.
 type record struct {
-	Format        int    `json:"format"`
-	Version       string `json:"version"`
-	RootHash      string `json:"rootHash"`
-	RootBlocks    uint32 `json:"rootBlocks"`
-	Kernel        string `json:"kernel"`
-	KernelPackage string `json:"kernelPackage"`
+	Format        int      `json:"format"`
+	Version       string   `json:"version"`
+	RootHash      string   `json:"rootHash"`
+	RootBlocks    uint32   `json:"rootBlocks"`
+	Kernel        string   `json:"kernel"`
+	KernelPackage string   `json:"kernelPackage"`
+	KernelArgs    []string `json:"kernelArgs,omitempty"`
 }
 
 // writeDefault writes the image that osctl boots, and its record.
@@ -53,7 +54,7 @@ func (b Build) writeDefault(dir string, s sources) error {
 	}
 	root, k := p.root, s.kernel
 	b.logf("Built Keelson %s with Linux %s and root hash %x", b.Version, k.release, root.Hash)
-	data, err := json.MarshalIndent(record{1, b.Version, hex.EncodeToString(root.Hash[:]), root.Blocks, k.release, k.version}, "", "  ")
+	data, err := json.MarshalIndent(record{1, b.Version, hex.EncodeToString(root.Hash[:]), root.Blocks, k.release, k.version, splitKernelArgs(b.KernelArgs)}, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -82,7 +82,7 @@ func selectModules(available map[string]string, patterns []string, take func(fil
 			}
 		}
 		if len(queue) == before {
-			return fmt.Errorf("the kernel has no module %q; correct the lists in images/, or drop it if it is now built in", pattern)
+			return fmt.Errorf("the kernel has no module %q; correct KERNEL_MODULES or the lists in images/, or drop it if it is built in", pattern)
 		}
 	}
 	taken := map[string]bool{}

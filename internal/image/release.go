@@ -36,7 +36,7 @@ func (b Build) sources() (s sources, err error) {
 	if err := artifact.CheckVersion(b.Version); err != nil {
 		return s, fmt.Errorf("%w; set VERSION to one that is", err)
 	}
-	if err := errors.Join(os.MkdirAll(b.Work, 0o755), os.MkdirAll(b.Out, 0o755)); err != nil {
+	if err := errors.Join(checkKernelArgs(b.KernelArgs), os.MkdirAll(b.Work, 0o755), os.MkdirAll(b.Out, 0o755)); err != nil {
 		return s, err
 	}
 	if s.packages, err = openDebian(b.Debian); err != nil {
@@ -103,7 +103,7 @@ func (b Build) Release() error {
 	}
 	name := filepath.Join(b.Out, b.releaseName())
 	erofs, archive, disk, iso := name+".erofs", name+archiveSuffix, name+".qcow2", name+".iso"
-	err = b.step("release", []string{digest, name}, []string{erofs, archive, disk, iso}, func() error {
+	err = b.step("release", []string{digest, name, b.KernelArgs}, []string{erofs, archive, disk, iso}, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error {
 			p, err := b.writeDisk(dir, s, folder, erofs, disk)
 			if err != nil {

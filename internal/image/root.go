@@ -52,7 +52,7 @@ func osRelease(version string) []byte {
 
 // rootTree describes the root file system.
 func (b Build) rootTree(s sources) (tree, error) {
-	modules, err := b.modules(s.kernel, "root-modules", slices.Concat(bootModules(), listItems(images.Modules)))
+	modules, err := b.modules(s.kernel, "root-modules", slices.Concat(bootModules(), listItems(images.Modules), b.extraModules()))
 	if err != nil {
 		return nil, err
 	}

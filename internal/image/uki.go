@@ -32,6 +32,11 @@ var kernelParameters = []string{
 	"lsm=landlock,lockdown,yama,bpf",
 }
 
+// commandLine relies on the last value counting: the builder's arguments win over ours, but not over the root's.
+func commandLine(builders string, root boot.Root, last []string) string {
+	return strings.Join(slices.Concat(kernelParameters, splitKernelArgs(builders), []string{root.Cmdline()}, last), " ")
+}
+
 // bootModulesFolder, in the work folder, holds the modules of the initramfs.
 const bootModulesFolder = "boot-modules"
 
@@ -69,7 +74,7 @@ func (b Build) writeUKI(dir string, s sources, root boot.Root, extraParameters [
 	}
 	sections := []tpm.Section{
 		{Name: ".osrel", Data: bootentry.OSRelease(b.Version)},
-		{Name: ".cmdline", Data: []byte(strings.Join(slices.Concat(kernelParameters, []string{root.Cmdline()}, extraParameters), " "))},
+		{Name: ".cmdline", Data: []byte(commandLine(b.KernelArgs, root, extraParameters))},
 		{Name: ".initrd", Data: initramfs},
 		{Name: ".linux", Data: linux},
 	}
