@@ -50,9 +50,18 @@ func (s Shelf) Fetch(ctx context.Context, location string) (*Backup, error) {
 	return s.spool(ctx, content, location)
 }
 
-// spool keeps a copy that is still encrypted, and has no name that a kill could leave behind.
+// spool keeps a copy that is still encrypted.
 func (s Shelf) spool(ctx context.Context, content io.ReadCloser, location string) (*Backup, error) {
 	defer func() { _ = content.Close() }() // It was only read.
+	file, err := scratch()
+	if err != nil {
+		return nil, err
+	}
+	return s.keep(ctx, io.TeeReader(content, file), file, location)
+}
+
+// scratch returns a file with no name that a kill could leave behind.
+func scratch() (*os.File, error) {
 	file, err := os.CreateTemp("", "osctl-backup-")
 	if err == nil {
 		err = os.Remove(file.Name())
@@ -60,7 +69,7 @@ func (s Shelf) spool(ctx context.Context, content io.ReadCloser, location string
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a temporary copy of the backup: %w; set $TMPDIR to a folder with room for it", err)
 	}
-	return s.keep(ctx, io.TeeReader(content, file), file, location)
+	return file, nil
 }
 
 func (s Shelf) keep(ctx context.Context, content io.Reader, file *os.File, location string) (*Backup, error) {
@@ -77,19 +86,19 @@ func (b *Backup) Close() { _ = b.file.Close() } // Nothing in it has to last.
 
 // Snapshot writes etcd's snapshot, from a backup that Fetch returned.
 func (b *Backup) Snapshot(out io.Writer) error {
-	content, err := b.rewound()
+	content, err := rewound(b.file)
 	if err == nil {
 		_, err = backup.Read(content, secrets.Privates(b.keys), out)
 	}
 	return err
 }
 
-func (b *Backup) rewound() (*io.SectionReader, error) {
-	info, err := b.file.Stat()
+func rewound(file *os.File) (*io.SectionReader, error) {
+	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
-	return io.NewSectionReader(b.file, 0, info.Size()), nil
+	return io.NewSectionReader(file, 0, info.Size()), nil
 }
 
 // interruptible ends a read with its context, which a file would not heed.

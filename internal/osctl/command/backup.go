@@ -68,8 +68,8 @@ func onShelf(cmd *cobra.Command, run func(ctx context.Context, shelf backups.She
 }
 
 func backupCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "backup", Short: "Make, list and verify backups"}
-	cmd.AddCommand(backupCreateCommand(), backupListCommand(), backupVerifyCommand(), backupCredentialsCommand())
+	cmd := &cobra.Command{Use: "backup", Short: "Make, list, fetch and verify backups"}
+	cmd.AddCommand(backupCreateCommand(), backupListCommand(), backupFetchCommand(), backupVerifyCommand(), backupCredentialsCommand())
 	return cmd
 }
 
@@ -78,7 +78,8 @@ func backupCreateCommand() *cobra.Command {
 		Use:   "create",
 		Short: "Make a backup now",
 		Long: `Make a backup now, and print where it is. An etcd node keeps it where the schedule
-would. With --to it comes to osctl instead, which verifies it and never overwrites.`,
+would. With --to it comes to osctl instead, which never overwrites, and verifies it
+if you are an admin.`,
 		Example: "  osctl backup create\n  osctl backup create --to lab.backup\n  osctl backup create --to s3://backups/lab",
 		Args:    cli.Args(),
 	}
@@ -99,13 +100,55 @@ would. With --to it comes to osctl instead, which verifies it and never overwrit
 		if err != nil {
 			return err
 		}
-		if cli.WantsJSON(cmd) {
-			return cli.PrintJSON(cmd.OutOrStdout(), struct {
-				Locations []string `json:"locations"`
-			}{locations})
-		}
-		return printf(cmd, "%s\n", cli.CleanLines(strings.Join(locations, "\n")))
+		return printLocations(cmd, locations...)
 	})
+}
+
+func printLocations(cmd *cobra.Command, locations ...string) error {
+	if cli.WantsJSON(cmd) {
+		return cli.PrintJSON(cmd.OutOrStdout(), struct {
+			Locations []string `json:"locations"`
+		}{locations})
+	}
+	return printf(cmd, "%s\n", cli.CleanLines(strings.Join(locations, "\n")))
+}
+
+func backupFetchCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "fetch [BACKUP]",
+		Short:   "Copy a backup that exists",
+		Long:    "Copy a backup, by default the newest that is listed, and print where it is. It never\noverwrites a file, and verifies the backup if you are an admin.\n\n" + backupForms,
+		Example: "  osctl backup fetch --to /mnt/vault",
+		Args:    cli.Args("[BACKUP]"),
+	}
+	to := cmd.Flags().String("to", ".", "a `FILE`, a folder, or s3://BUCKET/PREFIX")
+	return onShelf(cmd, func(ctx context.Context, shelf backups.Shelf, location string) error {
+		if *to == "" {
+			return cli.Usagef("--to is empty; give it a value, or leave it out")
+		}
+		location, err := orNewest(ctx, shelf, location)
+		if err == nil {
+			location, err = shelf.Copy(ctx, location, *to)
+		}
+		if err != nil {
+			return err
+		}
+		return printLocations(cmd, location)
+	})
+}
+
+func orNewest(ctx context.Context, shelf backups.Shelf, location string) (string, error) {
+	if location != "" {
+		return location, nil
+	}
+	list, err := shelf.List(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	if len(list) == 0 {
+		return "", errors.New("there is no backup yet; make one with: osctl backup create")
+	}
+	return list[0].Location, nil
 }
 
 func backupListCommand() *cobra.Command {
@@ -154,15 +197,9 @@ func backupVerifyCommand() *cobra.Command {
 		Args:  cli.Args("[BACKUP]"),
 	}
 	return onShelf(cmd, func(ctx context.Context, shelf backups.Shelf, location string) error {
-		if location == "" {
-			list, err := shelf.List(ctx, "")
-			if err != nil {
-				return err
-			}
-			if len(list) == 0 {
-				return errors.New("there is no backup yet; make one with: osctl backup create")
-			}
-			location = list[0].Location
+		location, err := orNewest(ctx, shelf, location)
+		if err != nil {
+			return err
 		}
 		b, err := shelf.Verify(ctx, location)
 		if err != nil {

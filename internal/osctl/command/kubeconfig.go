@@ -1,34 +1,62 @@
 package command
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/keelson-os/keelson/internal/atomicfile"
+	"github.com/keelson-os/keelson/internal/osctl/access"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
+	"github.com/keelson-os/keelson/internal/osctl/project"
 )
 
+// minLifetime leaves a certificate time to arrive and be used.
+const minLifetime = 10 * time.Second
+
 func kubeconfigCommand() *cobra.Command {
-	var merge bool
+	var merge, standalone bool
+	var lifetime time.Duration
 	cmd := &cobra.Command{
 		Use:   "kubeconfig",
-		Short: "Print a kubeconfig with full rights",
-		Long:  "Print a kubeconfig with full rights, good for a year. It is made from the secrets,\nand no node is asked.",
-		Args:  cli.Args(),
+		Short: "Print a kubeconfig with your rights",
+		Long: `Print a kubeconfig with the rights of your role. It holds no credential: kubectl runs
+osctl, which gets a certificate for ten minutes from a control plane. So it needs this
+osctl, the cluster file and your key where they are now.
+
+With --standalone it holds a certificate with full rights, good for a year, and works
+anywhere. That takes an admin, and only rotating kubernetes-ca revokes it.`,
+		Example: "  osctl kubeconfig --merge\n  osctl kubeconfig --standalone --lifetime 24h > kubeconfig",
+		Args:    cli.Args(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flag("lifetime").Changed && lifetime < minLifetime {
+				return cli.Usagef("--lifetime is at least %s", minLifetime)
+			}
+			if !standalone && lifetime > access.MaxLifetime {
+				return cli.Usagef("a certificate that renews itself lasts at most %s; for longer, add --standalone", access.MaxLifetime)
+			}
 			p, err := openProject(cmd)
 			if err != nil {
 				return err
 			}
-			data, err := p.Kubeconfig()
+			var data []byte
+			if standalone {
+				data, err = p.Kubeconfig(cmp.Or(lifetime, project.StandaloneLifetime))
+			} else {
+				ctx, cancel := context.WithTimeout(cmd.Context(), accessTimeout)
+				defer cancel()
+				data, err = access.Kubeconfig(ctx, p, lifetime)
+			}
 			if err != nil {
 				return err
 			}
@@ -47,6 +75,36 @@ func kubeconfigCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&merge, "merge", false, "merge it into $KUBECONFIG or ~/.kube/config, and make it the current context")
+	cmd.Flags().BoolVar(&standalone, "standalone", false, "put a lasting certificate in it, so that it needs no osctl")
+	cmd.Flags().DurationVar(&lifetime, "lifetime", 0, "how long a certificate lasts (default 10m, or a year with --standalone)")
+	cmd.AddCommand(credentialCommand())
+	return cmd
+}
+
+// credentialCommand is named in people's kubeconfigs, so its name and flags have to stay.
+func credentialCommand() *cobra.Command {
+	var lifetime time.Duration
+	cmd := &cobra.Command{
+		Use:   "credential",
+		Short: "Print a short-lived credential, as kubectl's exec plugin",
+		Long:  "Print a short-lived credential, as kubectl's exec plugin. It is kept in the cache folder\nof $OSCTL_HOME until it is due for renewal.",
+		Args:  cli.Args(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p, err := openProject(cmd)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := cli.WithTimeout(cmd)
+			defer cancel()
+			credential, err := access.Credential(ctx, p, lifetime)
+			if err != nil {
+				return err
+			}
+			return cli.PrintJSON(cmd.OutOrStdout(), credential)
+		},
+	}
+	cmd.Flags().DurationVar(&lifetime, "lifetime", 0, "ask for a certificate that lasts less than ten minutes")
+	cli.AddTimeout(cmd, accessTimeout)
 	return cmd
 }
 

@@ -94,7 +94,7 @@ func (p *Project) RequireAdmin() error {
 		return err
 	}
 	if role != config.AccessAdmin {
-		return fmt.Errorf("this needs an admin, and your key is that of %s, a %s; have an admin run the command", name, role)
+		return fmt.Errorf("this needs an admin, and your key is that of %s, whose role is %s; have an admin run the command", name, role)
 	}
 	_, err = p.Secrets()
 	return err

@@ -17,11 +17,32 @@ import (
 
 const kubernetesPort = "6443"
 
-// Kubeconfig mints a kubeconfig with full rights. It asks no node.
-func (p *Project) Kubeconfig() ([]byte, error) {
+// StandaloneLifetime is how long a kubeconfig that stands alone lasts, unless another time is asked for.
+const StandaloneLifetime = 365 * 24 * time.Hour
+
+// AdminCertificate mints a client certificate with full rights in Kubernetes, and returns it and its key in PEM.
+func (p *Project) AdminCertificate(lifetime time.Duration) (certificate, key string, err error) {
 	if err := p.RequireAdmin(); err != nil {
+		return "", "", err
+	}
+	person, _, err := p.Person()
+	if err != nil {
+		return "", "", err
+	}
+	return p.openVault().secrets.IssueAdmin(person, time.Now(), lifetime)
+}
+
+// Kubeconfig mints a kubeconfig with full rights that stands alone. It asks no node.
+func (p *Project) Kubeconfig(lifetime time.Duration) ([]byte, error) {
+	certificate, key, err := p.AdminCertificate(lifetime)
+	if err != nil {
 		return nil, err
 	}
+	return p.KubeconfigWith(p.openVault().secrets.KubernetesCA.Bundle(), &clientcmdapi.AuthInfo{ClientCertificateData: []byte(certificate), ClientKeyData: []byte(key)})
+}
+
+// KubeconfigWith returns this person's kubeconfig for the cluster.
+func (p *Project) KubeconfigWith(ca string, auth *clientcmdapi.AuthInfo) ([]byte, error) {
 	server, err := p.kubernetesURL()
 	if err != nil {
 		return nil, err
@@ -30,19 +51,11 @@ func (p *Project) Kubeconfig() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := p.Secrets()
-	if err != nil {
-		return nil, err
-	}
-	certificate, key, err := s.IssueAdmin(person, time.Now())
-	if err != nil {
-		return nil, err
-	}
 	name := p.Cluster.Name
 	user := person + "@" + name
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(s.KubernetesCA.Bundle())}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: []byte(certificate), ClientKeyData: []byte(key)}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: []byte(ca)}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: auth},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		CurrentContext: name,
 	})
@@ -53,7 +66,7 @@ func (p *Project) WriteLocalKubeconfig() error {
 	if _, local := localnet.KubernetesURL(p.Dir()); !local {
 		return nil
 	}
-	kubeconfig, err := p.Kubeconfig()
+	kubeconfig, err := p.Kubeconfig(StandaloneLifetime)
 	if err != nil {
 		return err
 	}

@@ -153,7 +153,7 @@ func (p *Project) Person() (name string, role config.Access, err error) {
 	if name := holder(trust, key); name != "" {
 		return name, trust.People[name].Role, nil
 	}
-	return "", "", fmt.Errorf("your key (%s) is not among trust.people in %s; use a key that is, or have an admin add and apply yours: %s",
+	return "", "", fmt.Errorf("your key (%s) is not among trust.people in %s; use a key that is, or have an admin add yours: osctl access add NAME --role ROLE --key %q",
 		key.Source, p.File, key.Public())
 }
 

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// IssueAdmin mints a Kubernetes client certificate with full rights, good for a
-// year, and returns it and its key in PEM.
-func (s *Secrets) IssueAdmin(person string, now time.Time) (certificate, key string, err error) {
+// IssueAdmin mints a Kubernetes client certificate with full rights, and
+// returns it and its key in PEM.
+func (s *Secrets) IssueAdmin(person string, now time.Time, lifetime time.Duration) (certificate, key string, err error) {
 	issuer := s.KubernetesCA
 	// From when every apiserver takes it, the new CA issues what outlasts the rotation.
 	if r := s.Rotation; r.Has(KubernetesCA) && r.Phase == PhaseTrust && r.Done {
@@ -29,7 +29,7 @@ func (s *Secrets) IssueAdmin(person string, now time.Time) (certificate, key str
 		Subject: pkix.Name{CommonName: person, Organization: []string{"system:masters"}},
 		// A day's grace covers a node whose clock is set to another time zone.
 		NotBefore:   now.AddDate(0, 0, -1),
-		NotAfter:    now.AddDate(1, 0, 0),
+		NotAfter:    now.Add(lifetime),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, ca.Leaf, private.Public(), ca.PrivateKey)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,7 +44,7 @@ func LoadKey() (Key, error) {
 	}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Key{}, fmt.Errorf("there is no key at %s; copy yours there, or pass it in $%s", path, identityEnv)
+		return Key{}, fmt.Errorf("there is no key at %s; copy yours there, pass it in $%s, or make one with: osctl access request", path, identityEnv)
 	}
 	if err != nil {
 		return Key{}, fmt.Errorf("cannot read your key: %w", err)
@@ -70,7 +71,7 @@ func EnsureKey() (Key, error) {
 
 func keyFromEnv(value string) (Key, error) {
 	data := []byte(value)
-	if !strings.Contains(value, "PRIVATE KEY") {
+	if !holdsKey(value) {
 		var err error
 		// The error would quote the value, which may be a mangled key.
 		if data, err = os.ReadFile(value); err != nil {
@@ -88,16 +89,37 @@ func parseKey(data []byte, source string) (Key, error) {
 	return Key{Private: private, Source: source}, nil
 }
 
-func keyPath() (string, error) {
+// Home returns the folder of the person's keys.
+func Home() (string, error) {
 	if home := os.Getenv(homeEnv); home != "" {
-		return filepath.Join(home, "identity"), nil
+		return home, nil
 	}
 	dir, err := os.UserConfigDir()
 	if err != nil {
 		return "", fmt.Errorf("there is no folder for your key (%w); set $%s", err, homeEnv)
 	}
-	return filepath.Join(dir, "osctl", "identity"), nil
+	return filepath.Join(dir, "osctl"), nil
 }
+
+func keyPath() (string, error) {
+	home, err := Home()
+	return filepath.Join(home, "identity"), err
+}
+
+// KeyVariables lists the variables that say where the person's key is, with absolute
+// paths, for an osctl that runs elsewhere. One that holds the key itself is left out.
+func KeyVariables() iter.Seq2[string, string] {
+	return func(yield func(name, path string) bool) {
+		for _, name := range []string{homeEnv, identityEnv} {
+			value := os.Getenv(name)
+			if path, err := filepath.Abs(value); err == nil && value != "" && !holdsKey(value) && !yield(name, path) {
+				return
+			}
+		}
+	}
+}
+
+func holdsKey(value string) bool { return strings.Contains(value, "PRIVATE KEY") }
 
 // createKey links a whole file into place. Of two commands that race, both end
 // up with the winner's key, where a rename would lock the loser out of its cluster.

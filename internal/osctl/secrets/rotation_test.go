@@ -76,7 +76,7 @@ func TestAKubeconfigIsFromTheNewCAOnceAllTrustIt(t *testing.T) {
 	s, err := old.Begin(Rotation{What: []Subject{KubernetesCA}})
 	must(t, err)
 	from := func(s *Secrets, ca CA) bool {
-		certificate, key, err := s.IssueAdmin("ada", time.Now())
+		certificate, key, err := s.IssueAdmin("ada", time.Now(), time.Hour)
 		must(t, err)
 		pair, err := tls.X509KeyPair([]byte(certificate), []byte(key))
 		must(t, err)

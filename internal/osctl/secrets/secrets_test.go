@@ -40,7 +40,7 @@ func TestFormat1StaysReadable(t *testing.T) {
 		t.Errorf("trust ID %q, or a key of the wrong length", s.TrustID)
 	}
 	now := time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
-	certificate, key, err := s.IssueAdmin("ada", now)
+	certificate, key, err := s.IssueAdmin("ada", now, 365*24*time.Hour)
 	must(t, err)
 	pair, err := tls.X509KeyPair([]byte(certificate), []byte(key))
 	must(t, err)
