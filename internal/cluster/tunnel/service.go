@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -79,6 +81,13 @@ func (t *Tunnel) detach(name string, session *yamux.Session) {
 	}
 	t.mu.Unlock()
 	_ = session.Close()
+}
+
+// Accepted lists the nodes whose tunnels end here.
+func (t *Tunnel) Accepted() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.sessions))
 }
 
 func (t *Tunnel) dialThrough(ctx context.Context, name string, to target) (net.Conn, error) {

@@ -113,12 +113,13 @@ func (r *runner) Run(ctx context.Context, rt controller.Runtime, _ *zap.Logger) 
 		}
 		tx.next, timer = 0, nil
 		seen := r.graph.revision(r.spec.Inputs)
+		began := time.Now()
 		err := r.pass(ctx, tx)
 		if ctx.Err() != nil {
 			return nil
 		}
-		r.publish(tx, err)
-		r.graph.finished(r.spec.Name, seen)
+		failed := r.publish(tx, err)
+		r.graph.finished(r.spec.Name, seen, time.Since(began), failed)
 		if tx.next > 0 {
 			timer = time.After(tx.next)
 		}
@@ -166,7 +167,8 @@ func (r *runner) stop(ctx context.Context, tx *Tx) error {
 	return nil
 }
 
-func (r *runner) publish(tx *Tx, err error) {
+// publish reports whether the pass failed.
+func (r *runner) publish(tx *Tx, err error) bool {
 	waits, failed := explain(r.spec.Name, err)
 	if failed {
 		r.retry = min(max(2*r.retry, firstRetry), lastRetry)
@@ -186,6 +188,7 @@ func (r *runner) publish(tx *Tx, err error) {
 		slog.Info("done waiting", "controller", r.spec.Name)
 		Waits.DeleteID(tx, r.spec.Name)
 	}
+	return failed
 }
 
 // explain puts err in words, and reports whether any part of it was a failure.

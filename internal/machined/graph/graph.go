@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller/runtime"
 	"github.com/cosi-project/runtime/pkg/controller/runtime/options"
@@ -37,8 +38,9 @@ type Graph struct {
 	mu sync.Mutex
 	// writes counts the changes to each kind, and seen what each controller's
 	// last whole pass had before it.
-	writes map[string]uint64
-	seen   map[string]uint64
+	writes  map[string]uint64
+	seen    map[string]uint64
+	tallies map[string]Tally
 }
 
 // New returns a graph with no controllers.
@@ -48,7 +50,7 @@ func New() (*Graph, error) {
 		return nil, err
 	}
 	rt, err := runtime.NewRuntime(st, zap.NewNop(), options.WithMetrics(false))
-	return &Graph{state: st, runtime: rt, writes: map[string]uint64{}, seen: map[string]uint64{}}, err
+	return &Graph{state: st, runtime: rt, writes: map[string]uint64{}, seen: map[string]uint64{}, tallies: map[string]Tally{}}, err
 }
 
 // Add registers controllers, before Run. Their order decides only how waits
@@ -142,10 +144,29 @@ func (g *Graph) sum(kinds Kinds) uint64 {
 	return total
 }
 
-func (g *Graph) finished(name string, seen uint64) {
+func (g *Graph) finished(name string, seen uint64, took time.Duration, failed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.seen[name] = seen
+	tally := g.tallies[name]
+	tally.Passes++
+	tally.Busy += took
+	if failed {
+		tally.Failures++
+	}
+	g.seen[name], g.tallies[name] = seen, tally
+}
+
+// Tally counts a controller's passes. One that ends in a wait has not failed.
+type Tally struct {
+	Passes, Failures uint64
+	Busy             time.Duration
+}
+
+// Tally returns the count of the named controller.
+func (g *Graph) Tally(name string) Tally {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.tallies[name]
 }
 
 func (g *Graph) get(p resource.Pointer) (resource.Resource, error) {
