@@ -35,6 +35,7 @@ func run() int {
 		allRoles  = flag.Bool("all-roles", false, "give the node of -upgrade all three roles, and not etcd alone")
 		rounds    = flag.Int("rounds", 3, "how often to repeat -formation, -failover and -upgrade")
 		settle    = flag.Duration("settle", 2*time.Minute, "how long the node idles before -boot reads its memory")
+		picture   = flag.String("screenshot", "", "measure nothing, and write a picture of osctl dashboard to this SVG `file`")
 		verbose   = flag.Bool("v", false, "log each step")
 	)
 	flag.Parse()
@@ -45,7 +46,10 @@ func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	all := !slices.Contains([]bool{*size, *boot, *formation, *failover, *upgrade, *backup}, true)
+	if *picture != "" && !runTrial(ctx, *verbose, func(t *trial) { screenshot(t, *picture) }) {
+		return 1
+	}
+	all := !slices.Contains([]bool{*size, *boot, *formation, *failover, *upgrade, *backup, *picture != ""}, true)
 	for _, measurement := range []struct {
 		selected bool
 		measure  func(*trial)

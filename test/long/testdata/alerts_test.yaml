@@ -1,0 +1,81 @@
+# For promtool. In the job keelson-well nothing may fire, though much comes close; in keelson-ill, everything must.
+rule_files: [../../../docs/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="keelson-well",instance="a"}', values: 1x120}
+      - {series: 'up{job="keelson-ill",instance="a"}', values: 0x120}
+      - {series: 'keelson_node_ready{job="keelson-well",instance="a"}', values: 1x115 0x5}
+      - {series: 'keelson_node_ready{job="keelson-ill",instance="a"}', values: 0x120}
+      - {series: 'keelson_controller_errors_total{job="keelson-well",instance="a",controller="disk"}', values: 5x120}
+      - {series: 'keelson_controller_errors_total{job="keelson-ill",instance="a",controller="disk"}', values: 0+6x120}
+      - {series: 'keelson_controller_waiting{job="keelson-well",instance="a",controller="disk"}', values: 1x120}
+      - {series: 'keelson_controller_waiting{job="keelson-ill",instance="a",controller="disk"}', values: 1x120}
+      - {series: 'keelson_service_restarts_total{job="keelson-well",instance="a",service_name="etcd"}', values: 0x115 2x5}
+      - {series: 'keelson_service_restarts_total{job="keelson-ill",instance="a",service_name="etcd"}', values: 0+1x120}
+      - {series: 'keelson_volume_size_bytes{job="keelson-well",instance="a",volume="DATA"}', values: 100x120}
+      - {series: 'keelson_volume_size_bytes{job="keelson-ill",instance="a",volume="DATA"}', values: 100x120}
+      - {series: 'keelson_volume_available_bytes{job="keelson-well",instance="a",volume="DATA"}', values: 11x120}
+      - {series: 'keelson_volume_available_bytes{job="keelson-ill",instance="a",volume="DATA"}', values: 9x120}
+      - {series: 'keelson_etcd_healthy{job="keelson-well",instance="a"}', values: 1x120}
+      - {series: 'keelson_etcd_healthy{job="keelson-ill",instance="a"}', values: 1x120}
+      - {series: 'keelson_etcd_member_voter{job="keelson-well",instance="a",member="b"}', values: 1x120}
+      - {series: 'keelson_etcd_member_voter{job="keelson-ill",instance="a",member="b"}', values: 1x120}
+      - {series: 'keelson_etcd_member_healthy{job="keelson-well",instance="a",member="b"}', values: 1x120}
+      - {series: 'keelson_etcd_member_healthy{job="keelson-ill",instance="a",member="b"}', values: 0x120}
+      - {series: 'keelson_etcd_member_voter{job="keelson-well",instance="a",member="c"}', values: _x110 0x10}
+      - {series: 'keelson_etcd_member_voter{job="keelson-ill",instance="a",member="c"}', values: 0x120}
+      - {series: 'keelson_etcd_member_healthy{job="keelson-well",instance="a",member="c"}', values: _x110 0x10}
+      - {series: 'keelson_etcd_member_healthy{job="keelson-ill",instance="a",member="c"}', values: 0x120}
+      - {series: 'keelson_etcd_alarm{job="keelson-well",instance="a",alarm="full"}', values: 0x120}
+      - {series: 'keelson_etcd_alarm{job="keelson-ill",instance="a",alarm="full"}', values: 1x120}
+      - {series: 'keelson_etcd_database_bytes{job="keelson-well",instance="a"}', values: 79x120}
+      - {series: 'keelson_etcd_database_bytes{job="keelson-ill",instance="a"}', values: 81x120}
+      - {series: 'keelson_etcd_quota_bytes{job="keelson-well",instance="a"}', values: 100x120}
+      - {series: 'keelson_etcd_quota_bytes{job="keelson-ill",instance="a"}', values: 100x120}
+      - {series: 'keelson_balancer_healthy_servers{job="keelson-well",instance="a",balancer="etcd"}', values: 1x120}
+      - {series: 'keelson_balancer_healthy_servers{job="keelson-ill",instance="a",balancer="etcd"}', values: 0x120}
+      - {series: 'keelson_balancer_server_healthy{job="keelson-well",instance="a",balancer="etcd",server="b"}', values: 1x120}
+      - {series: 'keelson_balancer_server_healthy{job="keelson-ill",instance="a",balancer="etcd",server="b"}', values: 0x120}
+      - {series: 'keelson_tunnel_open{job="keelson-well",instance="a",server="b"}', values: 1x120}
+      - {series: 'keelson_tunnel_open{job="keelson-ill",instance="a",server="b"}', values: 0x120}
+      - {series: 'keelson_backup_failures{job="keelson-well",instance="a"}', values: 0x120}
+      - {series: 'keelson_backup_failures{job="keelson-ill",instance="a"}', values: 3x120}
+      - {series: 'keelson_backup_due_timestamp_seconds{job="keelson-well",instance="a"}', values: 4200x120}
+      - {series: 'keelson_backup_due_timestamp_seconds{job="keelson-ill",instance="a"}', values: 3200x120}
+      - {series: 'keelson_certificate_lifetime_seconds{job="keelson-well",instance="a"}', values: 2592000x120}
+      - {series: 'keelson_certificate_lifetime_seconds{job="keelson-ill",instance="a"}', values: 2592000x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-well",instance="a",certificate="etcd"}', values: 1296000x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-ill",instance="a",certificate="etcd"}', values: 604800x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-well",instance="a",certificate="kubelet-client"}', values: 259200x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-ill",instance="a",certificate="kubelet-client"}', values: 14400x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-well",instance="a",certificate="kubelet-bootstrap"}', values: 43200x120}
+      - {series: 'keelson_certificate_expiry_timestamp_seconds{job="keelson-ill",instance="a",certificate="kubelet-bootstrap"}', values: 14400x120}
+      - {series: 'keelson_ca_expiry_timestamp_seconds{job="keelson-well",instance="a",ca="etcd"}', values: 7862400x120}
+      - {series: 'keelson_ca_expiry_timestamp_seconds{job="keelson-ill",instance="a",ca="etcd"}', values: 7689600x120}
+      # The word of a member that is cut off does not count.
+      - {series: 'keelson_etcd_healthy{job="keelson-well",instance="d"}', values: 0x120}
+      - {series: 'keelson_etcd_member_voter{job="keelson-well",instance="d",member="a"}', values: 1x120}
+      - {series: 'keelson_etcd_member_healthy{job="keelson-well",instance="d",member="a"}', values: 0x120}
+      - {series: 'keelson_etcd_healthy{job="keelson-lost",instance="a"}', values: 0x120}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="KeelsonNodeDown",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonNodeNotReady",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonControllerFailing",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonServiceRestarting",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonVolumeNearlyFull",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonEtcdNoQuorum",job="keelson-lost"}', value: 1}
+          - {labels: '{alertname="KeelsonEtcdMemberDown",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonEtcdLearnerStuck",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonEtcdAlarm",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonEtcdNearQuota",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonBalancerHasNoServer",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonBalancerServerDown",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonTunnelDown",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonBackupFailing",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonBackupOverdue",job="keelson-ill"}', value: 1}
+          - {labels: '{alertname="KeelsonCertificateNotRenewed",job="keelson-ill"}', value: 3}
+          - {labels: '{alertname="KeelsonCAExpiring",job="keelson-ill"}', value: 1}
