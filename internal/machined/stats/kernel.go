@@ -28,7 +28,7 @@ const (
 type Kernel struct {
 	// Root holds proc and sys.
 	Root string
-	// Hardware is false in namespaces, where /proc speaks of the host, and only the node's cgroup of the node.
+	// Hardware is false in namespaces, where the totals in /proc are the host's.
 	Hardware bool
 }
 
@@ -63,14 +63,12 @@ func (k Kernel) read(s *statsv1.SampleResponse) {
 		note("the disks", k.disks(s))
 		return
 	}
-	group := k.cgroup()
-	s.CpuNanoseconds, err = group.cpu.sum(k)
+	busy, used := k.cgroup()
+	s.CpuNanoseconds, err = busy.sum(k)
 	note("the CPU", err)
-	s.MemoryUsedBytes, err = group.memory.sum(k)
+	s.MemoryUsedBytes, err = used.sum(k)
 	note("memory", err)
-	s.DiskReadBytes, _ = group.read.sum(k) // The next reads the same file.
-	s.DiskWrittenBytes, err = group.written.sum(k)
-	note("the disks", err)
+	note("the disks", processIO(proc, s))
 }
 
 func uptime(proc procfs.FS, s *statsv1.SampleResponse) error {

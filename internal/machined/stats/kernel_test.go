@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -62,20 +63,20 @@ func TestAMachineCountsEachByteOnce(t *testing.T) {
 	}
 }
 
-func TestANodeInNamespacesCountsItsCgroup(t *testing.T) {
+func TestANodeInNamespacesCountsOnlyItself(t *testing.T) {
 	want := &statsv1.SampleResponse{
 		CpuNanoseconds: 7000, MemoryUsedBytes: 110, MemoryTotalBytes: 2 << 20, DiskReadBytes: 3, DiskWrittenBytes: 30, NetworkReceivedBytes: 100, NetworkSentBytes: 10,
 	}
 	for version, files := range []map[string]string{{
-		cgroupRoot + "/cpuacct/cpuacct.usage":                           "7000\n",
-		cgroupRoot + "/memory/memory.stat":                              "rss 1\ntotal_cache 500\ntotal_rss 100\ntotal_rss_huge 9\ntotal_shmem 10\n",
-		cgroupRoot + "/blkio/blkio.throttle.io_service_bytes_recursive": "8:0 Read 1\n8:0 Write 10\n8:0 Total 11\n8:16 Read 2\n8:16 Write 20\nTotal 33\n",
+		cgroupRoot + "/cpuacct/cpuacct.usage": "7000\n",
+		cgroupRoot + "/memory/memory.stat":    "rss 1\ntotal_cache 500\ntotal_rss 100\ntotal_rss_huge 9\ntotal_shmem 10\n",
 	}, {
 		cgroupRoot + "/cgroup.controllers": "cpu io memory\n",
 		cgroupRoot + "/cpu.stat":           "usage_usec 7\nuser_usec 5\n",
 		cgroupRoot + "/memory.stat":        "anon 100\nfile 500\nshmem 10\nanon_thp 9\n",
-		cgroupRoot + "/io.stat":            "8:0 rbytes=1 wbytes=10 rios=4\n8:16 rbytes=2 wbytes=20 rios=4\n",
 	}} {
+		const io = "rchar: 900\nwchar: 900\nsyscr: 9\nsyscw: 9\nread_bytes: %d\nwrite_bytes: %d\ncancelled_write_bytes: 0\n"
+		files["proc/1/io"], files["proc/7/io"], files["proc/8/exited"] = fmt.Sprintf(io, 1, 10), fmt.Sprintf(io, 2, 20), ""
 		if got := readFrom(t, false, files); !proto.Equal(got, want) {
 			t.Errorf("version %d: got %v, want %v", version+1, got, want)
 		}
