@@ -18,6 +18,10 @@ func FuzzParse(f *testing.F) {
 		sample(), crlf(sample()), utf16(unicode.LittleEndian, sample()), asJSON(parse(f, sample())), "",
 		"name: a\nx-w: &w {roles: [worker]}\nnodes:\n  a: {address: a}\n  w1: {<<: *w, kubelet: {config: {maxPods: 1}}}\n",
 		"name: a\nnodes: {a: {address: '::1', links: {l: {match: {name: e0}, addresses: [192.0.2.1/24]}}}}\n",
+		"name: a\nnodes: {a: {address: a}}\ndefaults:\n  kernelModules: {nbd: {parameters: {nbds_max: 2}}}\n" +
+			"  apiServer: {certificateNames: [k.example], oidc: [{issuer: 'https://id.example', audiences: [k]}], auditPolicy: {rules: [{level: Metadata}]}}\n" +
+			"  containerd: {runtimes: {r: {options: {BinaryName: /r}}}}\n  logging: {forward: [{url: 'tcp://logs.example:514'}]}\n" +
+			"  staticPods: {p: {apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}}\n",
 		"name: a\nname: b\nnodes: [a]\n",
 	} {
 		f.Add([]byte(text))
