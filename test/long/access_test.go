@@ -66,7 +66,7 @@ func signerInCI(t *testing.T, c *harness.Cluster) {
 	job.Edit(func(file *config.Cluster) {
 		file.Trust.People["ci"] = config.Person{Role: config.AccessAdmin, Key: file.Trust.People["ci"].Key}
 	})
-	job.Refuses(`admin`, "apply-config")
+	job.Refuses(`trust section differs`, "apply-config")
 	job.Refuses(`secrets.age is missing|does not allow`, "access", "revoke", "admin")
 	// osctl holds back by itself, so the node is also asked without it.
 	c.Must(harness.Match(`signed by ci, whose role "signer" does not allow that`, client.Message(sendOwnTrust(job, "etcd1"))))
