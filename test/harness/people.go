@@ -15,8 +15,9 @@ func (c *Cluster) Admit(name, role string) *Cluster {
 	c.t.Helper()
 	person := *c
 	person.Dir, person.Home = c.TempPath(name), c.TempPath(name+"-home")
+	person.Env = append(slices.Clone(c.Env), "OSCTL_IDENTITY=")
 	c.Osctl("access", "add", name, "--role", role, "--key", strings.TrimSpace(person.Osctl("access", "request")))
-	person.Env = append(slices.Clone(c.Env), "OSCTL_IDENTITY="+string(ReadFile(c.t, person.IdentityFile())))
+	person.Env[len(c.Env)] += string(ReadFile(c.t, person.IdentityFile()))
 	c.Must(os.Remove(person.IdentityFile()))
 	c.Must(os.Mkdir(person.Dir, 0o700))
 	c.Must(os.Symlink(localnet.StateDir(c.Dir), localnet.StateDir(person.Dir)))
