@@ -31,6 +31,7 @@ type Supervisor struct {
 	confine func(name string, pid int) error
 	// hungTime is how long Spec.Live may fail.
 	hungTime time.Duration
+	reliesOn map[string]string
 
 	mu    sync.Mutex
 	units map[string]*unit
@@ -48,6 +49,7 @@ func New(p platform.Platform) *Supervisor {
 		prepare:  c.prepare,
 		confine:  c.confine,
 		hungTime: 5 * time.Minute,
+		reliesOn: reliesOn,
 		units:    map[string]*unit{},
 	}
 }

@@ -20,11 +20,12 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/resources"
 )
 
-const demo = "demo"
+// demo relies on relied, where a test runs that.
+const demo, relied = "demo", "relied"
 
 // TestMain makes the test binary stand in for layout.Kube: "demo MODE DIR".
 func TestMain(m *testing.M) {
-	if len(os.Args) < 4 || os.Args[1] != demo {
+	if len(os.Args) < 4 || (os.Args[1] != demo && os.Args[1] != relied) {
 		os.Exit(m.Run())
 	}
 	if err := serve(os.Args[2], os.Args[3]); err != nil {
@@ -85,7 +86,7 @@ func boot(t *testing.T, root string) *node {
 	n := &node{T: t, root: root, Supervisor: &Supervisor{
 		program: program, dir: filepath.Join(root, "services"), logs: logs.NewStore(filepath.Join(root, "logs")),
 		prepare: func() error { return nil }, confine: func(string, int) error { return nil },
-		hungTime: 200 * time.Millisecond, units: map[string]*unit{},
+		hungTime: 200 * time.Millisecond, units: map[string]*unit{}, reliesOn: map[string]string{demo: relied},
 	}}
 	var source graph.Controller
 	source, n.do = graphtest.Source(resources.ServiceSpec)
@@ -278,4 +279,26 @@ func TestSaysWhyAServiceKeepsExiting(t *testing.T) {
 	n.set(mended)
 	expect("demo to become healthy", false)
 	n.await("the process to set itself up", func() bool { return exists(n.path("pid")) })
+}
+
+func TestTheConfigIsNotBlamedWhileAnotherServiceIsDown(t *testing.T) {
+	n := boot(t, t.TempDir())
+	other := resources.Spec{Args: []string{"plain", n.path()}, Ready: "file:" + n.path("up")}
+	n.do(func(tx *graph.Tx) { resources.ServiceSpec.SetID(tx, relied, other) })
+	n.await("the other service to start", func() bool { return exists(n.path("pid")) })
+	spec := n.spec("bad-flag")
+	spec.Ready, spec.Customized = "file:"+n.path("never"), true
+	n.set(spec)
+	blamed := func() bool { return slices.ContainsFunc(n.graph.Waiting(), func(w graph.Wait) bool { return w.Fault }) }
+	n.await("enough exits", func() bool {
+		status, _ := resources.Service.GetID(n.graph, demo)
+		return status.Exits > faultExits
+	})
+	if blamed() {
+		t.Fatalf("the node waits for %+v", n.graph.Waiting())
+	}
+	if err := os.WriteFile(n.path("up"), nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	n.await("the blame", blamed)
 }

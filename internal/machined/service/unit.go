@@ -31,6 +31,12 @@ const (
 	faultExits = 3
 )
 
+// reliesOn names the service on the same node without which each of these exits.
+var reliesOn = map[string]string{
+	resources.APIServer: resources.Etcd, resources.Kubelet: resources.Containerd,
+	resources.ControllerManager: resources.APIServer, resources.Scheduler: resources.APIServer, resources.Proxy: resources.APIServer,
+}
+
 // unit is one service over all its processes. Its Supervisor's lock guards it.
 type unit struct {
 	*Supervisor
@@ -45,7 +51,9 @@ type unit struct {
 	run  *run
 
 	// exits counts the processes in a row that ended soon and unasked.
-	exits     int
+	exits int
+	// excused counts those of them that lacked the service which they rely on.
+	excused   int
 	lastWords string
 	notBefore time.Time
 	// restarts are closed once the process that a Restart found is gone.
@@ -59,6 +67,8 @@ type run struct {
 	cancel     context.CancelFunc
 	ended      chan string
 	wasHealthy bool
+	// lacked is set if the service that it relies on was down as it started.
+	lacked bool
 	// killAt is set once the process was asked to stop.
 	killAt time.Time
 }
@@ -88,7 +98,7 @@ func (u *unit) step(ctx context.Context, tx *graph.Tx) error {
 		return nil
 	}
 	if !sameSpec(u.want, u.rec.Spec) {
-		u.exits, u.rec.Proven = 0, false
+		u.exits, u.excused, u.rec.Proven = 0, 0, false
 	} else if left := time.Until(u.notBefore); left > 0 && len(u.restarts) == 0 {
 		tx.After(left)
 		return nil
@@ -167,11 +177,19 @@ func (u *unit) exited(ctx context.Context, how string) {
 		}
 	}
 	if r.wasHealthy && time.Since(u.rec.Started) > stableTime {
-		u.exits = 0
+		u.exits, u.excused = 0, 0
 	}
-	u.exits++
+	// One config may restart both, and is not to be blamed and undone for that.
+	if u.exits++; r.lacked || u.lacks() {
+		u.excused++
+	}
 	u.notBefore = time.Now().Add(backOff(u.exits))
 	slog.Warn("service exited", "service", u.name, "how", u.rec.LastExit)
+}
+
+func (u *unit) lacks() bool {
+	other := u.units[u.reliesOn[u.name]]
+	return other != nil && !other.status().Healthy
 }
 
 func (u *unit) start(ctx context.Context, tx *graph.Tx) error {
@@ -247,7 +265,7 @@ func (u *unit) watch(ctx context.Context, tx *graph.Tx, proc *process) {
 		slog.Warn("service runs unprotected", "service", u.name, "error", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	r := &run{process: proc, cancel: cancel, ended: make(chan string, 1)}
+	r := &run{process: proc, cancel: cancel, ended: make(chan string, 1), lacked: u.lacks()}
 	u.run = r
 	context.AfterFunc(ctx, proc.close)
 	go func() {
@@ -280,7 +298,7 @@ func (u *unit) blocked() error {
 		return wait.For("%s to stop", u.name)
 	case u.run != nil && !u.run.killAt.IsZero():
 		return wait.For("%s to restart", u.name)
-	case u.exits >= faultExits && u.rec.Spec.Customized && !u.rec.Proven:
+	case u.exits-u.excused >= faultExits && u.rec.Spec.Customized && !u.rec.Proven:
 		return wait.Fault("%s does not start with the configured settings: %s", u.name, u.lastWords)
 	case u.exits > 1 && (u.run == nil || !u.run.wasHealthy):
 		return wait.For("%s, which keeps exiting: %s", u.name, u.lastWords)
