@@ -82,7 +82,7 @@ func (b Build) Run(disk bool) error {
 	// The notices in the root name every package's version, so the digest
 	// covers the kernel and the boot loader too.
 	outputs := []string{filepath.Join(b.Out, erofsFile), filepath.Join(b.Out, diskFile), filepath.Join(b.Out, isoFile), filepath.Join(b.Out, recordFile)}
-	return b.step("disk", []string{digest, b.KernelArgs}, outputs, func() error {
+	return b.step("disk", []string{digest}, outputs, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error { return b.writeDefault(dir, s) })
 	})
 }

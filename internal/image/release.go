@@ -103,7 +103,7 @@ func (b Build) Release() error {
 	}
 	name := filepath.Join(b.Out, b.releaseName())
 	erofs, archive, disk, iso := name+".erofs", name+archiveSuffix, name+".qcow2", name+".iso"
-	err = b.step("release", []string{digest, name, b.KernelArgs}, []string{erofs, archive, disk, iso}, func() error {
+	err = b.step("release", []string{digest, name}, []string{erofs, archive, disk, iso}, func() error {
 		return inScratch(filepath.Join(b.Work, "disk"), func(dir string) error {
 			p, err := b.writeDisk(dir, s, folder, erofs, disk)
 			if err != nil {

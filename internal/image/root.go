@@ -6,6 +6,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson-os/keelson/images"
@@ -81,6 +82,10 @@ func (b Build) rootTree(s sources) (tree, error) {
 	}
 	t.file(layout.SystemImageFile, system)
 	t.file(artifact.BuildTimeFile, artifact.MarshalBuildTime(time.Unix(b.Time, 0)))
+	// The root's hash is what tells one image from another, and so has to cover these.
+	if args := splitKernelArgs(b.KernelArgs); len(args) > 0 {
+		t.file("/usr/share/keelson/kernel-args", []byte(strings.Join(args, "\n")+"\n"))
+	}
 	notices, err := b.notices(s.packages, goPrograms)
 	if err != nil {
 		return nil, err
