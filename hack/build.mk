@@ -73,3 +73,8 @@ $(PROGRAMS)/pause: go.mod hack/build.mk
 
 $(DEBIAN): images/debian-packages.txt
 	@hack/fetch-debian.sh $@
+
+.PHONY: generate-config
+generate: generate-config
+generate-config:
+	@go run ./hack/configdoc
