@@ -126,7 +126,7 @@ func peerPortBlocked(t *testing.T, c *harness.Cluster) {
 	for _, node := range []string{"etcd1", "etcd2", "etcd3"} {
 		c.WaitWaiting(node, "quorum")
 	}
-	checkDiagnosis(t, c, "ports", "etcd1", `port 2380 .* lost its quorum`)
+	checkDiagnosis(t, c, "ports", "etcd1,etcd2,etcd3", `port 2380 .* between all nodes.* lost its quorum`)
 	for _, open := range append(openOthers, open) {
 		open()
 	}

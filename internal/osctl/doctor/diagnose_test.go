@@ -71,6 +71,8 @@ var scenes = []scene{
 		[]string{`^ports error cp2: TCP port 2380 \(etcd's peer port\) is blocked from cp1, cp3 to cp2\. \$ osctl pcap .*-n cp2`}},
 	{"peer port, both ways", func(c cluster) { c.fail("", "cp3", 2380, timedOut); c.fail("cp3", "", 2380, timedOut); c.leave("cp3") },
 		[]string{`^ports error cp3: .*blocked between cp3 and cp1, cp2\. etcd still has its quorum`}},
+	{"peer port, everywhere", func(c cluster) { c.fail("", "", 2380, timedOut); c.loseQuorum() },
+		[]string{`^ports error cp1,cp2,cp3: TCP port 2380 .* between all nodes\. etcd has lost its quorum`}},
 	{"peer port rejected", func(c cluster) { c.fail("", "cp2", 2380, refused); c.leave("cp2") }, []string{`^ports error cp2`}},
 	{"worker's way out", func(c cluster) { c.fail("w1", "", 6443, timedOut); c.loseAPI("w1") }, []string{`^ports error w1: .*6443.* from w1 to cp1, cp2, cp3\.`}},
 	{"pod network", func(c cluster) { c.fail("", "w1", 0, timedOut); c.fail("w1", "", 0, timedOut) }, []string{`^ports error w1: UDP port 8472`}},

@@ -105,7 +105,7 @@ func (d *diagnosis) weakened(voters, out []string) {
 }
 
 func (d *diagnosis) lost(voters, out []string) {
-	known := slices.DeleteFunc(slices.Clone(out), func(name string) bool { return d.cause(name, member) == nil })
+	known := keep(out, func(name string) bool { return d.cause(name, member) != nil })
 	if len(voters)-len(known) > len(voters)/2 {
 		for _, name := range out {
 			if d.cause(name, member) == nil {

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"slices"
 
 	doctorv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/doctor/v1"
 )
@@ -56,7 +55,7 @@ func unresolved(n *node) string {
 
 func (d *diagnosis) pulls(n *node) {
 	for _, r := range n.probes.GetRegistries() {
-		stuck := slices.DeleteFunc(slices.Clone(n.probes.GetContainers()), func(c *doctorv1.Container) bool { return c.GetRegistry() != r.GetHost() })
+		stuck := keep(n.probes.GetContainers(), func(c *doctorv1.Container) bool { return c.GetRegistry() == r.GetHost() })
 		switch {
 		case r.GetOutcome() == answered:
 			for _, c := range stuck {

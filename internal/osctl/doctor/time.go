@@ -23,7 +23,7 @@ const (
 
 // clocks holds each node against the cluster's time. That this machine is a little off is no fault of the cluster.
 func (d *diagnosis) clocks() {
-	nodes := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.facts == nil })
+	nodes := keep(d.nodes, func(n *node) bool { return n.facts != nil })
 	if len(nodes) == 0 {
 		return
 	}
@@ -52,7 +52,7 @@ func (d *diagnosis) clocks() {
 // referenceClock is the median of the nodes that NTP has set, or else of all.
 // If no NTP server vouches for that one and it is far from this machine's, this machine's counts.
 func referenceClock(nodes []*node) (reference *node, whose string) {
-	voters := slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !n.facts.GetClockSynced() })
+	voters := keep(nodes, func(n *node) bool { return n.facts.GetClockSynced() })
 	synced := len(voters) > 0
 	if !synced {
 		voters = slices.Clone(nodes)
