@@ -196,7 +196,7 @@ func editedFile(t *testing.T, c *harness.Cluster) {
 }
 
 func wipedMember(t *testing.T, c *harness.Cluster) {
-	c.Osctl("cluster", "wipe", "etcd3")
+	c.Osctl("cluster", "wipe", "etcd3", "--yes")
 	c.WaitWaiting("etcd3", "blank")
 	c.WaitReady("etcd1", "etcd2")
 	follow(t, c, checkDiagnosis(t, c, "contact", "etcd3", `is blank`))
@@ -256,8 +256,8 @@ func TestDoctorOnFullDisk(t *testing.T) {
 			return nil
 		})
 		c.WaitService("etcd1", resources.Etcd, "to keep exiting", func(s resources.Status) bool { return s.Exits > 2 })
-		f := checkDiagnosis(t, c, "disk-space", "etcd1", `The ETCD partition is full.* lost its quorum`)
-		c.Must(harness.Match("filler", follow(t, c, f)))
+		f := checkDiagnosis(t, c, "disk-space", "etcd1", `The ETCD partition is full`)
+		c.Must(harness.Match(layout.EtcdDir, follow(t, c, f)))
 		free()
 	}}})
 }

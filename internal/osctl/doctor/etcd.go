@@ -41,7 +41,8 @@ func (n *node) inQuorum() bool {
 	if n.facts == nil {
 		return n.status.GetReady() && n.status.GetEtcd() == machinev1.EtcdRole_ETCD_ROLE_VOTER
 	}
-	return n.facts.GetEtcd().GetHealthy()
+	// The member's last answer stands for some seconds after its process has gone.
+	return n.facts.GetEtcd().GetHealthy() && n.service("etcd").GetHealthy()
 }
 
 // voters prefers the list of a member in the quorum, and falls back on what each node says of itself.
