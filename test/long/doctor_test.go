@@ -262,6 +262,16 @@ func TestDoctorOnFullDisk(t *testing.T) {
 	}}})
 }
 
+// TestDoctorOnAMachine has real partitions, and a clock of its own.
+func TestDoctorOnAMachine(t *testing.T) {
+	ahead := time.Now().Add(3*time.Hour + 30*time.Minute).UTC().Format(time.RFC3339)
+	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1, Flags: []string{"--rtc", ahead, "--no-ntp"}})
+	checkDiagnosis(t, c, "clock", "etcd1", `The clock is 3h.* ahead .* No NTP server has set it`)
+	c.Osctl("cluster", "ntp", "on")
+	waitSynced(c)
+	awaitNoFinding(t, c)
+}
+
 func TestDoctorOnKubernetes(t *testing.T) {
 	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1})
 	// The image is loaded by hand, and so its registry is never asked.
@@ -269,7 +279,8 @@ func TestDoctorOnKubernetes(t *testing.T) {
 	c.RunPods(harness.DemoPod("healthy", "w1"))
 	stageFaults(t, c, []stagedFault{
 		{"PodNetworkBlocked", podNetworkBlocked}, {"APIPortBlocked", apiPortBlocked},
-		{"RegistryDown", registryDown}, {"CrashingPod", crashingPod}, {"BadAPIServerFlag", badAPIServerFlag},
+		{"RegistryDown", registryDown}, {"CrashingPod", crashingPod}, {"DeletedNode", deletedNode},
+		{"BadAPIServerFlag", badAPIServerFlag},
 	})
 }
 
@@ -303,6 +314,13 @@ func crashingPod(t *testing.T, c *harness.Cluster) {
 	f := awaitDiagnosis(t, c, "crash-loop", "w1", `main of pod default/crashing keeps exiting, last with status 3`)
 	c.Must(harness.Match("my last words", follow(t, c, f)))
 	c.Kubectl("delete", "pod", pod.Name, "--wait=false")
+}
+
+// deletedNode has no check of its own, and is found through the graph.
+func deletedNode(t *testing.T, c *harness.Cluster) {
+	c.Kubectl("delete", "node", "w1")
+	c.WaitWaiting("w1", "to exist")
+	follow(t, c, checkDiagnosis(t, c, "wait", "w1", `The node controller waits for Node w1 to exist`))
 }
 
 // badAPIServerFlag stages the flag, since a node undoes one that fails when it is applied live.

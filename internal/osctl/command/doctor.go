@@ -2,7 +2,6 @@ package command
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -29,7 +28,7 @@ Kubernetes, and exits with 1 if it finds anything.`,
 		Args: cli.Args(),
 		RunE: onNodes(allNodes, func(ctx context.Context, cmd *cobra.Command, t target, _ []string) error {
 			findings := doctor.Run(ctx, t.project, t.router, registry.source(t.project, nil))
-			if errors.Is(ctx.Err(), context.Canceled) {
+			if ctx.Err() != nil {
 				// The nodes that were cut short would read as silent.
 				return context.Cause(ctx)
 			}

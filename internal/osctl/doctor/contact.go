@@ -10,8 +10,6 @@ import (
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 )
 
-const switchOn = "Check its power, its cable and its address."
-
 // down reports whether a node answers neither osctl nor any other node.
 func (s *survey) down(n *node) bool {
 	return errors.Is(n.err, client.ErrUnreachable) && !errors.Is(n.err, client.ErrLocked) && len(s.reaching(n.name, client.Port)) == 0
@@ -53,7 +51,7 @@ func (d *diagnosis) whyNoAnswer(n *node) Finding {
 	case d.down(n):
 		return Finding{
 			Cause: fmt.Sprintf("%s is down: %s.", n.name, why),
-			Mend:  switchOn + " If it is lost for good, take it out:", Command: "osctl remove " + n.name,
+			Mend:  "Check its power, its cable and its address. If it is lost for good, take it out:", Command: "osctl remove " + n.name,
 		}
 	case len(peers) > 0:
 		why += ", though its API port takes connections from " + some(peers)

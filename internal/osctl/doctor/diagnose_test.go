@@ -45,6 +45,13 @@ var scenes = []scene{
 		[]string{`^contact error cp3: cp3 is down: no answer\. etcd still has its quorum, with 2 of 3 voters\. \$ osctl remove cp3$`}},
 	{"two dead members", func(c cluster) { c.kill("cp2", "cp3"); c.loseQuorum() },
 		[]string{`cp2 is down.*lost its quorum.* osctl restore --from survivor$`, `cp3 is down.*--from survivor$`}},
+	{"two wiped members", func(c cluster) {
+		c.silence("cp2", client.ErrBlank)
+		c.silence("cp3", client.ErrBlank)
+		c.fail("", "", 2380, refused)
+		c.loseQuorum()
+	},
+		[]string{`^contact error cp2,cp3: .*blank.*lost its quorum.* osctl restore --from survivor$`}},
 	{"all members dead", func(c cluster) { c.kill("cp1", "cp2", "cp3"); c.loseQuorum() },
 		[]string{`cp1 is down.*--from BACKUP$`, `cp2 is down`, `cp3 is down`}},
 	{"all silent", func(c cluster) { c.kill("cp1", "cp2", "cp3", "w1") }, []string{`^contact error cp1,cp2,cp3,w1: No node answers\. \$`}},
@@ -205,7 +212,11 @@ var scenes = []scene{
 		}
 	}, []string{`^wait error cp1,cp2,cp3: .* osctl logs apiserver --tail 50 -n cp1$`}},
 	{"a wait with a command", func(c cluster) { c.wait("w1", "join", "a new config: it was removed; run: osctl apply-config") },
-		[]string{`it was removed; run the command below\. \$ osctl apply-config -n w1$`}},
+		[]string{`it was removed.* \$ osctl apply-config$`}},
+	{"a wait never has its own node wiped", func(c cluster) {
+		c.wait("cp1", "join", "one cluster; wipe those that are wrong with: osctl reset --force")
+	},
+		[]string{`\$ osctl reset --force$`}},
 	{"going down", func(c cluster) {
 		c.node("w1").status.WaitingFor = []*machinev1.Wait{{Controller: "power", Reason: "the node to go down"}}
 	},

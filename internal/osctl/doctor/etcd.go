@@ -1,12 +1,14 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	doctorv1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/doctor/v1"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/client"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
@@ -126,9 +128,10 @@ func (d *diagnosis) lost(voters, out []string) {
 		f := d.cause(name, member)
 		note(f, "etcd has lost its quorum, and Kubernetes is down until it is back.")
 		d.accountForAll(f)
-		// Removing a member takes a quorum.
-		if strings.HasPrefix(f.Command, "osctl remove ") {
-			f.Mend, f.Command = switchOn+" If too many members are lost for good, rebuild etcd:", "osctl restore --from "+from
+		// Removing a member, or putting a blank node in its place, takes a quorum.
+		if n := d.node(name); n == nil || d.down(n) || errors.Is(n.err, client.ErrBlank) {
+			f.Mend = "Bring back the members that are down: check their power, cables and addresses. If too many are lost for good, rebuild etcd:"
+			f.Command = "osctl restore --from " + from
 		}
 	}
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -77,15 +78,20 @@ func (d *diagnosis) statusWait(n *node) *Finding {
 	return cause
 }
 
-// waitFinding passes on the command with which many waits end.
+// advised matches the command that many waits name.
+var advised = regexp.MustCompile("(?:: |`)(osctl [^`;,]+)")
+
 func waitFinding(c *doctorv1.Controller) Finding {
 	reason := c.GetWaits()[0]
-	f := Finding{Check: "wait", Severity: Error, Mend: "A node that is starting needs only time. If this lasts, read its log:", Command: "osctl logs machined --tail 50" + onNode}
-	if i := strings.LastIndex(reason, ": osctl "); i >= 0 {
-		reason, f.Mend, f.Command = reason[:i]+" the command below", "Run:", reason[i+2:]+onNodes
+	f := Finding{
+		Check: "wait", Severity: Error, Cause: "The " + c.GetName() + " controller waits for " + sentence(reason),
+		Mend: "A node that is starting needs only time. If this lasts, read its log:", Command: "osctl logs machined --tail 50" + onNode,
+	}
+	if found := advised.FindStringSubmatch(reason); found != nil {
+		// It gets no -n, as the node that waits need not be the one to act on.
+		f.Mend, f.Command = "If this lasts, do as it says:", found[1]
 	} else if service, ok := strings.CutSuffix(reason, " to become healthy"); ok {
 		f.Command = "osctl logs " + service + " --tail 50" + onNode
 	}
-	f.Cause = "The " + c.GetName() + " controller waits for " + sentence(reason)
 	return f
 }
