@@ -32,6 +32,9 @@ type holder struct {
 }
 
 func (h holder) refusal() error {
+	if h.Reason == configChange {
+		return membership.Refusal(fmt.Sprintf("%s is not back from %s, and only one server may be disturbed at a time.\nWait for it, or remove it: osctl remove %[1]s", h.Node, h.Reason))
+	}
 	return membership.Refusal(fmt.Sprintf("etcd's member %s was stopped for %s and is not back, and only one may be stopped at a time.\nWait for it, or remove it: osctl remove %s",
 		h.Node, h.Reason, h.Node))
 }
@@ -212,7 +215,7 @@ func (d *Disruptions) release(ctx context.Context, tx *graph.Tx) error {
 	trial, known := resources.Trial.Get(tx)
 	proven := known && (!trial.OnTrial || held.Node != cfg.Settings.Node)
 	ours := (held.By == cfg.Settings.Node && idle && proven) || records[held.By].Removed
-	if d.over(ctx, held.Node, ours) {
+	if d.over(ctx, held, ours) {
 		if freed, _ := d.swap(ctx, revision, clientv3.OpDelete(disruptionKey)); freed {
 			slog.Info("released the disruption key", "node", held.Node)
 		}
@@ -220,8 +223,11 @@ func (d *Disruptions) release(ctx context.Context, tx *graph.Tx) error {
 	return nil
 }
 
-func (d *Disruptions) over(ctx context.Context, node string, ours bool) bool {
+func (d *Disruptions) over(ctx context.Context, held holder, ours bool) bool {
 	members, err := d.clients.List(ctx)
-	m, listed := members.Named(node)
+	m, listed := members.Named(held.Node)
+	if held.Reason == configChange && (!listed || m.Learner) {
+		return err == nil && ours
+	}
 	return err == nil && (!listed || m.Learner || (ours && d.clients.look(ctx, m).Healthy))
 }

@@ -119,7 +119,8 @@ func (j *joiner) takeAnswer(tx *graph.Tx, cfg *document.Config, reply *clusterv1
 	} else {
 		next.Cluster = resources.ClusterIdentity{ID: reply.GetClusterId(), Epoch: reply.GetEpoch()}
 		next.Admitted, next.Refusal = cfg.Settings.Generation, nil
-		next.Highest = max(next.Highest, next.Admitted)
+		// Settings on trial were not offered.
+		next.Highest = max(next.Highest, cfg.Kept().Generation)
 	}
 	if needed := reply.GetNeedsVersion(); needed != "" {
 		next.Admitted, next.Refusal = 0, &resources.Refusal{NeedsVersion: needed}

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/join"
 	"github.com/keelson-os/keelson/internal/cluster/recovery"
 	"github.com/keelson-os/keelson/internal/machined/config"
-	"github.com/keelson-os/keelson/internal/machined/disk"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/install"
 	"github.com/keelson-os/keelson/internal/machined/platform"
@@ -71,6 +69,7 @@ func (m *Machine) Status(context.Context, *machinev1.StatusRequest) (*machinev1.
 		reply.Name, reply.Roles, reply.Generation = cfg.Settings.Node, cfg.Settings.Spec.Roles.Strings(), cfg.Settings.Generation
 	}
 	m.reportWaits(cfg, reply)
+	m.reportConfig(cfg, reply)
 	m.reportImage(reply)
 	if configured {
 		m.reportAdmission(reply)
@@ -138,53 +137,4 @@ func (m *Machine) etcdRole() machinev1.EtcdRole {
 		return machinev1.EtcdRole_ETCD_ROLE_VOTER
 	}
 	return machinev1.EtcdRole_ETCD_ROLE_LEARNER
-}
-
-// GetConfig implements machinev1.MachineServiceServer.
-func (m *Machine) GetConfig(context.Context, *machinev1.GetConfigRequest) (*machinev1.GetConfigResponse, error) {
-	cfg, configured := resources.Config.Get(m.Graph)
-	if !configured {
-		return &machinev1.GetConfigResponse{}, nil
-	}
-	return &machinev1.GetConfigResponse{
-		Trust: cfg.Bundle.Trust, Settings: cfg.Bundle.Settings,
-		SecretsGeneration: cfg.Secrets.Generation, SecretsDigest: document.Digest(cfg.Secrets), Recovers: true,
-	}, nil
-}
-
-// ApplyConfig implements machinev1.MachineServiceServer.
-func (m *Machine) ApplyConfig(ctx context.Context, request *machinev1.ApplyConfigRequest) (*machinev1.ApplyConfigResponse, error) {
-	update := document.Bundle{Trust: request.GetTrust(), Secrets: request.GetSecrets(), Settings: request.GetSettings()}
-	// Leaving etcd cannot be undone, so it comes between a trial of the update and its storing.
-	next, changed, err := m.Config.Apply(ctx, update, true)
-	if err == nil && m.Installer != nil {
-		return m.install(ctx, next, request.GetDryRun())
-	}
-	if err == nil && changed {
-		if err := m.leaveEtcdFor(ctx, next, request.GetDryRun()); err != nil {
-			return nil, failure(err)
-		}
-		done, refusal := m.turnForLinks(ctx, next, request.GetDryRun())
-		if refusal != nil {
-			return nil, refusal
-		}
-		defer done()
-		if !request.GetDryRun() {
-			next, changed, err = m.Config.Apply(ctx, update, false)
-		}
-	}
-	if err != nil {
-		return nil, notApplied(err)
-	}
-	return &machinev1.ApplyConfigResponse{Changed: changed, Generation: next.Settings.Generation}, nil
-}
-
-func notApplied(err error) error {
-	switch {
-	case errors.Is(err, disk.ErrReformatting):
-		return status.Error(codes.Unavailable, err.Error())
-	case errors.Is(err, config.ErrStorage):
-		return failure(err)
-	}
-	return status.Error(codes.InvalidArgument, err.Error())
 }

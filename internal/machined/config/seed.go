@@ -70,7 +70,7 @@ func (s *Store) applyOnce(tx *graph.Tx, dir string, data []byte, which string) e
 		resources.Unattended.Set(tx, next.Settings.Spec.Install)
 		return nil
 	}
-	if err := s.save(dir, next); err != nil {
+	if err := s.commit(dir, next, ""); err != nil {
 		return err
 	}
 	return used.Save(digest)

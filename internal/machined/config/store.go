@@ -1,5 +1,3 @@
-// Package config owns the node's config and identity on the STATE partition.
-// It is the only way in for a config, whether from the API, the disk or a seed.
 package config
 
 import (
@@ -36,11 +34,19 @@ type Store struct {
 	// means that there is none on the disk, not even one that was refused.
 	Prepare func(next *document.Config, empty, dryRun bool) error
 
-	seeds Seeds
+	seeds  Seeds
+	runDir string
 
 	mu      sync.Mutex
 	dir     string // empty until the stored config was read
+	graph *graph.Graph
+	// current is the config that the node keeps.
 	current *document.Config
+	changes changes
+	// trial is set while the node runs the tried settings in place of current's.
+	trial *trial
+	tried document.Settings
+	state atomic.Pointer[State]
 	// unusable is why a stored or seeded config was not taken.
 	unusable error
 	// unseeded is set if the node had neither a stored config nor a seeded one.
@@ -54,7 +60,7 @@ type Store struct {
 }
 
 // NewStore returns a store that opens once STATE is mounted.
-func NewStore(seeds Seeds) *Store { return &Store{seeds: seeds} }
+func NewStore(seeds Seeds) *Store { return &Store{seeds: seeds, runDir: layout.RunDir} }
 
 // Controllers returns the controllers that publish the identity and the config.
 func (s *Store) Controllers() []graph.Controller {
@@ -84,8 +90,9 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 		if err := s.open(tx, state.Path); err != nil {
 			return err
 		}
-		s.dir, s.wake = state.Path, tx.Wake
+		s.dir, s.wake, s.graph = state.Path, tx.Wake, tx.Graph()
 	}
+	s.review(tx)
 	if err := s.takeOffer(tx); err != nil {
 		return err
 	}
@@ -97,9 +104,12 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 		}
 		return wait.For("a config")
 	}
-	resources.Config.Set(tx, s.current)
-	resources.Settings.Set(tx, s.current.Settings)
+	resources.Config.Set(tx, s.running())
+	// The graph holds on to an equal config that it had before.
+	running, _ := resources.Config.Get(tx)
+	resources.Settings.Set(tx, running.Settings)
 	resources.ClaimCode.Delete(tx)
+	s.state.Store(s.describe(running))
 	if s.published != nil {
 		close(s.published)
 		s.published = nil
@@ -130,7 +140,10 @@ func (s *Store) open(tx *graph.Tx, dir string) error {
 		s.notice.Store(&notice)
 	} else {
 		s.unusable = fmt.Errorf("the stored one was refused: %w", err)
+		return nil
 	}
+	catchUp(dir, s.current)
+	s.resume(dir)
 	return nil
 }
 
@@ -159,33 +172,4 @@ func (s *Store) save(dir string, next *document.Config) error {
 	}
 	slog.Info("stored a config", "generation", next.Settings.Generation)
 	return nil
-}
-
-// Apply checks an update and, unless dryRun is set, stores it. It returns once
-// the graph has the result. A refused update changes nothing.
-func (s *Store) Apply(ctx context.Context, update document.Bundle, dryRun bool) (next *document.Config, changed bool, err error) {
-	s.mu.Lock()
-	if s.dir == "" {
-		s.mu.Unlock()
-		return nil, false, fmt.Errorf("%w: the STATE partition is not mounted", ErrStorage)
-	}
-	next, changed, err = document.Accept(s.current, update)
-	if err == nil && changed {
-		err = s.prepare(s.dir, next, dryRun)
-	}
-	if err == nil && changed && !dryRun {
-		if err = s.save(s.dir, next); err == nil && s.published == nil {
-			s.published = make(chan struct{})
-			s.wake()
-		}
-	}
-	published := s.published
-	s.mu.Unlock()
-	if published != nil {
-		select {
-		case <-published:
-		case <-ctx.Done():
-		}
-	}
-	return next, changed, err
 }

@@ -128,7 +128,7 @@ var boots = graph.Kind[Boot]{Name: "boots"}
 func lockController() graph.Controller {
 	return graph.Controller{
 		Name:    "lock",
-		Inputs:  graph.Kinds{resources.Settings, resources.Volume},
+		Inputs:  graph.Kinds{resources.Config, resources.Volume},
 		Outputs: graph.Kinds{boots},
 		Reconcile: func(_ context.Context, tx *graph.Tx) error {
 			modes, _ := os.ReadFile("/sys/kernel/security/lockdown") // Without it, no mode shows.
@@ -136,15 +136,17 @@ func lockController() graph.Controller {
 			mode, _, _ = strings.Cut(mode, "]")
 			boots.Set(tx, Boot{SecureBoot: efivars.Machine.SecureBoot(), Lockdown: mode, TPM: exists(tpmDevice)})
 
-			settings, configured := resources.Settings.Get(tx)
+			cfg, configured := resources.Config.Get(tx)
 			if _, mounted := resources.Volume.GetID(tx, layout.PartitionMeta); !configured || !mounted {
 				return nil
 			}
+			// Links on trial must not outlast a power cut.
+			links := cfg.Kept().Spec.Links
 			l, err := lockFile.Load()
-			if l == nil || !l.fresh() && reflect.DeepEqual(l.Links, settings.Spec.Links) {
+			if l == nil || !l.fresh() && reflect.DeepEqual(l.Links, links) {
 				return err
 			}
-			l.Claim, l.Links = identity.ClaimCode{}, settings.Spec.Links
+			l.Claim, l.Links = identity.ClaimCode{}, links
 			return lockFile.Save(l)
 		},
 	}
