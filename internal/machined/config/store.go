@@ -37,8 +37,8 @@ type Store struct {
 	seeds  Seeds
 	runDir string
 
-	mu      sync.Mutex
-	dir     string // empty until the stored config was read
+	mu    sync.Mutex
+	dir   string // empty until the stored config was read
 	graph *graph.Graph
 	// current is the config that the node keeps.
 	current *document.Config

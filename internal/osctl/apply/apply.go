@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/internal/osctl/slot"
 	"github.com/keelson-os/keelson/internal/pace"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
@@ -34,6 +36,14 @@ type Options struct {
 	Image *slot.Source
 	// DryRun has the nodes check their documents, and store nothing.
 	DryRun bool
+	// JSON is the form of what goes to Out.
+	JSON bool
+	Mode Mode
+	// TryTimeout is how long a node that tries its settings may be out of reach, and
+	// HealthTimeout how long it has to be ready again. Zero stands for the default.
+	TryTimeout, HealthTimeout time.Duration
+	// RefuseStale fails a run that would take back a change which the file seems never to have held.
+	RefuseStale bool
 	// Patience is how long a node that has joined before may stay silent. With
 	// zero, and for a new node in any case, the run waits until its context ends.
 	Patience time.Duration
@@ -60,6 +70,10 @@ type run struct {
 	trust document.Trust
 	// joined is nil until a server has listed the cluster's nodes.
 	joined []string
+	author author
+	lease  *lease
+	// tending has the goroutines that send events.
+	tending sync.WaitGroup
 }
 
 // event carries news from a node's goroutine to the loop.
@@ -72,12 +86,20 @@ func newRun(p *project.Project, opts Options) (*run, error) {
 	if opts.Out == nil {
 		opts.Out = io.Discard
 	}
+	opts.TryTimeout, opts.HealthTimeout = cmp.Or(opts.TryTimeout, DefaultTryTimeout), cmp.Or(opts.HealthTimeout, DefaultHealthTimeout)
 	router, err := reach.New(p, opts.At)
-	return &run{Options: opts, project: p, router: router, events: make(chan event)}, err
+	return &run{Options: opts, project: p, router: router, author: authorOf(p), events: make(chan event)}, err
 }
 
 func (r *run) newLink(name string, selected bool) *link {
 	return &link{name: name, router: r.router, probe: r.router.Probe(name), mayClaim: selected, claims: r.Claims}
+}
+
+// linkFor is for a node that is to get the settings.
+func (r *run) linkFor(name string, settings *document.Settings) *link {
+	l := r.newLink(name, true)
+	l.wanted, l.confirms = settings, settings != nil && !r.DryRun && r.Mode != Staged
+	return l
 }
 
 // Run makes the nodes match the cluster file, and returns once all are ready.
@@ -97,11 +119,14 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 			return err
 		}
 		r.trust = *docs.Trust
-		selected := len(opts.Nodes) == 0 || slices.Contains(opts.Nodes, name)
-		r.nodes = append(r.nodes, &node{
-			name: name, docs: docs, selected: selected, link: r.newLink(name, selected),
-			outbox: make(chan document.Bundle, 1), heard: time.Now(),
-		})
+		n := &node{
+			name: name, docs: docs, selected: len(opts.Nodes) == 0 || slices.Contains(opts.Nodes, name), link: r.newLink(name, false),
+			outbox: make(chan []*machinev1.ApplyConfigRequest, 1), heard: time.Now(),
+		}
+		if n.selected {
+			n.link = r.linkFor(name, docs.Settings)
+		}
+		r.nodes = append(r.nodes, n)
 	}
 	if opts.Restore != nil {
 		r.trust.ClusterID, r.trust.Epoch = opts.Restore.ClusterID, opts.Restore.Epoch
@@ -110,13 +135,12 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 		return r.dryRun(ctx)
 	}
 
-	var tending sync.WaitGroup
-	defer tending.Wait()
-	tendCtx, stop := context.WithCancel(ctx)
+	defer r.tending.Wait()
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	for _, n := range r.nodes {
 		imager := r.newImager(n)
-		tending.Go(func() { r.tend(tendCtx, n, imager) })
+		r.tending.Go(func() { r.tend(ctx, n, imager) })
 	}
 	if err := r.loop(ctx); err != nil {
 		return errors.Join(err, r.leftUndone())
@@ -128,6 +152,8 @@ func (r *run) reseal() error {
 	changes, err := r.project.Reseal(r.DryRun)
 	switch {
 	case len(changes) == 0:
+	case r.DryRun && r.JSON:
+		r.Progress.Step(project.SecretsFileName, "would be encrypted anew, to "+strings.Join(changes, " and "))
 	case r.DryRun:
 		_, err = fmt.Fprintf(r.Out, "%s: would change\n  %s\n", project.SecretsFileName, strings.Join(changes, "\n  "))
 	default:
@@ -151,7 +177,14 @@ func (r *run) loop(ctx context.Context) error {
 		if err := r.decide(); err != nil {
 			return err
 		}
-		if err := r.advance(); err != nil {
+		// The first node that undoes its settings stops the run, and no other gets them.
+		if slices.ContainsFunc(r.nodes, func(n *node) bool { return n.undone != nil }) {
+			if r.windUp() {
+				continue
+			}
+			return r.unfinished()
+		}
+		if err := r.advance(ctx); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(r.nodes, r.awaits) {
@@ -160,18 +193,31 @@ func (r *run) loop(ctx context.Context) error {
 	}
 }
 
+// windUp reports whether any node keeps a run going that has failed.
+func (r *run) windUp() (more bool) {
+	for _, n := range r.nodes {
+		if n.undone != nil && !n.ready() {
+			r.Progress.Step(n.name, "has undone the change")
+		}
+		more = more || n.windingUp()
+	}
+	return more
+}
+
+func (r *run) tell(ctx context.Context, e event) {
+	// What is seen through a cancelled context says nothing about the cluster.
+	if ctx.Err() == nil {
+		select {
+		case r.events <- e:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // tend looks at one node again and again, and delivers what the loop hands it.
 func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 	defer n.link.close()
-	tell := func(e event) {
-		// What is seen through a cancelled context says nothing about the node.
-		if ctx.Err() == nil {
-			select {
-			case r.events <- e:
-			case <-ctx.Done():
-			}
-		}
-	}
+	tell := func(e event) { r.tell(ctx, e) }
 	for listed, start := false, time.Now(); ctx.Err() == nil; {
 		s := imager.filter(ctx, n.link.look(ctx), func() { tell(func() { n.saw(sight{err: errImaging}) }) })
 		if !listed && n.roles().Server() && s.status.GetReady() {
@@ -181,8 +227,8 @@ func (r *run) tend(ctx context.Context, n *node, imager *imager) {
 		}
 		tell(func() { n.saw(s) })
 		select {
-		case bundle := <-n.outbox:
-			_, err := n.link.deliver(ctx, bundle, false)
+		case requests := <-n.outbox:
+			_, err := n.link.deliver(ctx, requests...)
 			tell(func() { n.delivered(err) })
 			if err != nil {
 				reach.Sleep(ctx, reach.Poll)
@@ -205,10 +251,10 @@ func (r *run) noteJoined(joined []string) {
 
 // awaits reports whether the run has to go on for the sake of n.
 func (r *run) awaits(n *node) bool {
-	if !n.selected || n.done() {
+	if !n.selected || r.done(n) {
 		return false
 	}
 	// A node that this run disturbed holds up others, and so keeps its time.
-	gone := n.sight.err != nil && !n.imaged && !n.disturbed && slices.Contains(r.joined, n.name)
+	gone := n.sight.err != nil && !n.imaged && !n.disturbed && n.tried == 0 && slices.Contains(r.joined, n.name)
 	return !gone || r.Patience == 0 || time.Since(n.heard) < r.Patience
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
@@ -27,6 +28,8 @@ type sight struct {
 	// status and have are set for a node that is configured.
 	status *machinev1.StatusResponse
 	have   *held
+	// at is when the look began.
+	at time.Time
 }
 
 // finalError is a fault that another attempt would meet again.
@@ -47,6 +50,13 @@ type link struct {
 	// claims are the codes that the person typed.
 	claims map[string]identity.ClaimCode
 
+	// wanted are the settings that the node is to get, if any. confirms allows confirming their trial.
+	wanted   *document.Settings
+	confirms bool
+	// direct is set if the node answered at its own address before a trial.
+	direct    bool
+	confirmed time.Time
+
 	claimant *client.Client
 	have     *held
 	// instance is the machined that have was read from.
@@ -59,7 +69,8 @@ func (l *link) close() {
 	l.claimant, l.have = nil, nil
 }
 
-func (l *link) look(ctx context.Context) sight {
+func (l *link) look(ctx context.Context) (s sight) {
+	defer func(began time.Time) { s.at = began }(time.Now())
 	status, err := l.probe.Status(ctx)
 	if errors.Is(err, client.ErrBlank) {
 		l.have = nil
@@ -68,9 +79,8 @@ func (l *link) look(ctx context.Context) sight {
 	}
 	reach.Close(l.claimant)
 	l.claimant = nil
-	if err == nil && (l.have == nil || l.have.settings.Generation < status.GetGeneration() || l.instance != status.GetInstanceId()) {
-		l.have, err = readConfig(ctx, l.probe.Client())
-		l.instance = status.GetInstanceId()
+	if err == nil {
+		err = l.refresh(ctx, status)
 	}
 	if reach.Refused(err) {
 		err = finalError{err}
@@ -80,6 +90,24 @@ func (l *link) look(ctx context.Context) sight {
 		return sight{err: err}
 	}
 	return sight{status: status, have: l.have}
+}
+
+// refresh reads the node's config if status shows that it has changed.
+func (l *link) refresh(ctx context.Context, status *machinev1.StatusResponse) (err error) {
+	if l.have != nil && l.instance == status.GetInstanceId() && l.have.highest() >= status.GetGeneration() && proto.Equal(l.have.state, status.GetConfig()) {
+		return l.confirm(ctx)
+	}
+	l.instance = status.GetInstanceId()
+	if l.have, err = readConfig(ctx, l.probe.Client()); err != nil {
+		return err
+	}
+	if l.wanted != nil && l.have.state != nil {
+		// A damaged history must not bar the change that replaces it.
+		if l.have.history, err = ReadHistory(ctx, l.probe.Client()); reach.Lost(err) {
+			return err
+		}
+	}
+	return l.confirm(ctx)
 }
 
 func (l *link) claim(ctx context.Context) (err error) {
@@ -109,11 +137,28 @@ func readConfig(ctx context.Context, c *client.Client) (*held, error) {
 	if trustErr != nil || settingsErr != nil {
 		return nil, finalError{errors.New("this osctl cannot read the node's config; use an osctl of the node's release")}
 	}
-	return &held{trust: trust, settings: settings, secretsGeneration: response.GetSecretsGeneration(), secretsDigest: response.GetSecretsDigest(), older: !response.GetRecovers()}, nil
+	have := &held{
+		trust: trust, settings: settings, secretsGeneration: response.GetSecretsGeneration(), secretsDigest: response.GetSecretsDigest(),
+		older: !response.GetRecovers(), signer: trust.SettingsSigner(response.GetSettings()), state: response.GetState(),
+	}
+	if pending, err := document.Peek[document.Settings](response.GetPending()); err == nil {
+		have.pending = &pending
+	}
+	return have, nil
 }
 
-// deliver sends documents over the connection that the last look made.
-func (l *link) deliver(ctx context.Context, bundle document.Bundle, dryRun bool) (*machinev1.ApplyConfigResponse, error) {
+// deliver sends the requests in turn, and returns the last answer.
+func (l *link) deliver(ctx context.Context, requests ...*machinev1.ApplyConfigRequest) (response *machinev1.ApplyConfigResponse, err error) {
+	for _, request := range requests {
+		if response, err = l.deliverOne(ctx, request); err != nil {
+			break
+		}
+	}
+	return response, err
+}
+
+// deliverOne uses the connection that the last look made.
+func (l *link) deliverOne(ctx context.Context, request *machinev1.ApplyConfigRequest) (*machinev1.ApplyConfigResponse, error) {
 	c, claiming := l.probe.Client(), l.claimant != nil
 	if claiming {
 		c = l.claimant
@@ -123,9 +168,18 @@ func (l *link) deliver(ctx context.Context, bundle document.Bundle, dryRun bool)
 		return nil, errors.New("the connection to the node was lost")
 	}
 	l.have = nil
-	ctx, cancel := context.WithTimeout(ctx, deliverTimeout)
+	limit := deliverTimeout
+	if request.GetConfirmSeconds() > 0 && !request.GetDryRun() {
+		l.noteRoute(ctx)
+		limit = tryDeliverTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	response, err := c.ApplyConfig(ctx, &machinev1.ApplyConfigRequest{Trust: bundle.Trust, Secrets: bundle.Secrets, Settings: bundle.Settings, DryRun: dryRun})
+	response, err := c.ApplyConfig(ctx, request)
+	if reach.Lost(err) {
+		// The next look would wait for an answer on this connection too.
+		l.close()
+	}
 	if err == nil || reach.Lost(err) || status.Code(err) == codes.Unavailable {
 		return response, err
 	}

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
-	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
 // node is what a run knows about one node of the file.
@@ -18,7 +20,7 @@ type node struct {
 	docs     project.Documents
 	selected bool
 	link     *link
-	outbox   chan document.Bundle
+	outbox   chan []*machinev1.ApplyConfigRequest
 
 	// seen is set after the first attempt to reach the node.
 	seen bool
@@ -27,6 +29,19 @@ type node struct {
 	// heard is when the node last answered, or when the run began.
 	heard  time.Time
 	update update
+	method method
+	// base is the generation that the node kept when this run met it, or last saw it match the file.
+	base uint64
+	// wasReady is set once this run has seen the node ready.
+	wasReady bool
+
+	// tried is the generation whose trial this run follows.
+	tried uint64
+	// undone is why the node gave that up, which the run learnt at undoneAt.
+	undone   error
+	undoneAt time.Time
+	// risked is set once this run has sent settings that may break the node.
+	risked bool
 
 	// busy is set while a delivery is under way.
 	busy bool
@@ -48,12 +63,26 @@ func (n *node) answers() bool { return n.sight.blank || n.sight.have != nil }
 
 // current reports whether the node's status describes the config that it holds.
 func (n *node) current() bool {
-	return n.sight.have != nil && n.sight.status.GetGeneration() >= n.sight.have.settings.Generation
+	have := n.sight.have
+	return have != nil && n.sight.status.GetGeneration() >= have.settings.Generation && proto.Equal(n.sight.status.GetConfig(), have.state)
 }
 
 func (n *node) ready() bool { return n.current() && n.sight.status.GetReady() }
 
-func (n *node) done() bool { return n.ready() && n.update.empty() }
+// steady reports whether the node takes its update as a ready one. One that was
+// ready may be out of breath only from another's change.
+func (n *node) steady() bool {
+	return n.ready() || n.wasReady && !n.changed && !n.update.empty() && !n.connects()
+}
+
+func (n *node) connects() bool {
+	return !n.update.newLinks && (n.update.newServers || !n.update.edited)
+}
+
+// done does not ask that a node be ready if its settings are only staged.
+func (r *run) done(n *node) bool {
+	return n.update.empty() && (n.ready() || r.Mode == Staged && n.current())
+}
 
 func (n *node) saw(s sight) {
 	// A look that began before the delivery is out of date.
@@ -65,15 +94,18 @@ func (n *node) saw(s sight) {
 		n.heard = time.Now()
 	}
 	if s.blank {
-		n.matched = false
+		n.matched, n.base, n.tried = false, 0, 0
 	}
 }
 
-func (n *node) send(bundle document.Bundle) {
+func (n *node) send(requests []*machinev1.ApplyConfigRequest) {
+	n.disturbed = n.disturbed || n.steady() && n.method.way != staged
 	n.claimed, n.changed = n.claimed || n.sight.blank, true
-	n.disturbed = n.disturbed || n.ready()
+	if n.method.onTrial() {
+		n.tried, n.risked = n.update.Settings.Generation, true
+	}
 	n.busy, n.sight, n.update = true, sight{}, update{}
-	n.outbox <- bundle
+	n.outbox <- requests
 }
 
 func (n *node) delivered(err error) { n.busy, n.setback = false, err }
@@ -84,9 +116,10 @@ func (n *node) turn() turn {
 	wasServer := n.sight.have != nil && n.sight.have.settings.Spec.Roles.Server()
 	return turn{
 		name: n.name, server: n.roles().Server() || wasServer, etcd: n.roles().Has(config.RoleEtcd),
-		ready: n.ready(), pending: pending, disturbed: n.disturbed,
-		connects: !n.update.newLinks && (n.update.newServers || !n.update.edited),
-		lagging:  n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),
+		ready: n.steady(), pending: pending, connects: n.connects(),
+		// Settings can also break a node some time after it has kept them.
+		disturbed: n.disturbed || n.risked && n.wasReady && !pending && !n.ready(),
+		lagging:   n.selected && !n.changed && !pending && n.sight.have != nil && !n.ready(),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
@@ -19,6 +20,22 @@ type held struct {
 	secretsDigest     []byte
 	// older marks a release from before backups, whose digest leaves out their secrets.
 	older bool
+	// signer signed the settings.
+	signer string
+	// state is nil for a release that can neither try nor stage settings.
+	state *machinev1.ConfigState
+	// pending are the settings that are tried or staged.
+	pending *document.Settings
+	// history is read only from a node that is about to be changed.
+	history []Record
+}
+
+// highest returns the generation that new settings have to be above.
+func (h *held) highest() uint64 { return max(h.settings.Generation, h.state.GetHighest()) }
+
+// awaits reports whether the node tries these settings, or has them staged.
+func (h *held) awaits(want document.Settings) bool {
+	return h.pending != nil && len(settingsChanges(*h.pending, want)) == 0
 }
 
 func (h *held) hasSecrets(secrets document.Secrets) bool {
@@ -46,19 +63,29 @@ type goal struct {
 	// recorded is the generation of the node's record in the data that is being
 	// restored. That may be another machine's, so the node goes above it.
 	recorded uint64
+	// stage is set if it is enough for the node to have the settings staged.
+	stage bool
 }
 
 // update is what to send to one node.
 type update struct {
 	project.Documents
 	// changes say why, for people. There are none if the node matches.
-	changes []string
+	changes []Change
 	// edited is set if the file's settings or trust differ from the node's.
 	edited bool
 	// newServers is set if the node's list of servers changes.
 	newServers bool
 	// newLinks is set if its links do, which may cut it off for a moment.
 	newLinks bool
+	// places is set if the settings also decide the node's place in the cluster.
+	places bool
+	// drops is set if they only take the place of others that are tried or staged.
+	drops bool
+}
+
+func (u update) newSettings(have *held) bool {
+	return u.Settings != nil && u.Settings.Generation > have.settings.Generation
 }
 
 func (u update) empty() bool { return len(u.changes) == 0 }
@@ -101,16 +128,12 @@ func plan(g goal, have *held) (update, error) {
 		settings.Founder, settings.Generation = g.founder, max(settings.Generation, g.recorded+1)
 		return update{
 			Documents: project.Documents{Trust: &g.trust, Secrets: g.docs.Secrets, Settings: &settings},
-			changes:   []string{"claim the blank node as " + settings.Spec.Roles.String()},
+			changes:   []Change{{Note: "claim the blank node as " + settings.Spec.Roles.String(), Effect: "starts its services"}},
 		}, nil
 	}
 	u := planSettings(g, have)
 	if !admin {
-		want := *g.docs.Trust
-		want.Generation, want.Epoch = have.trust.Generation, have.trust.Epoch
-		want.ClusterID, want.Rotations = have.trust.ClusterID, have.trust.Rotations
-		want.KubernetesCA, want.FrontProxyCA, want.EtcdCA = have.trust.KubernetesCA, have.trust.FrontProxyCA, have.trust.EtcdCA
-		if !same(want, have.trust) {
+		if !same(levelTrust(g.docs, have.trust), have.trust) {
 			return update{}, errNeedsAdmin
 		}
 		return u, nil
@@ -119,15 +142,13 @@ func plan(g goal, have *held) (update, error) {
 	secrets.Generation = have.secretsGeneration
 	if !have.hasSecrets(secrets) {
 		secrets.Generation++
-		u.Secrets, u.changes = &secrets, append(u.changes, "secrets: replaced")
+		u.Secrets, u.changes = &secrets, append(u.changes, secretsChange)
 	}
 	if !same(g.trust, have.trust) {
-		level := have.trust
-		level.Generation = g.trust.Generation
-		edits := differences("trust", level, g.trust)
+		edits := trustChanges(have.trust, g.trust)
 		u.changes, u.edited = append(u.changes, edits...), u.edited || len(edits) > 0
 		if len(edits) == 0 {
-			u.changes = append(u.changes, "trust: brought to the cluster's generation")
+			u.changes = append(u.changes, Change{Field: "trust", Note: "brought to the cluster's generation"})
 		}
 		if have.older && u.Secrets == nil {
 			// What it holds may differ in what its digest leaves out.
@@ -144,26 +165,38 @@ func plan(g goal, have *held) (update, error) {
 
 func planSettings(g goal, have *held) update {
 	was, want := have.settings, *g.docs.Settings
-	want.Generation, want.Founder = was.Generation, was.Founder
-	u := update{changes: differences("", was, want), newServers: !same(was.Servers, want.Servers)}
-	u.edited, u.newLinks = !u.empty(), !same(was.Spec.Links, want.Spec.Links)
-	if g.admission > was.Generation {
-		u.changes = append(u.changes, "admit it in place of the earlier machine of this name")
+	u := update{changes: settingsChanges(was, want), newServers: !same(was.Servers, want.Servers), newLinks: !same(was.Spec.Links, want.Spec.Links)}
+	u.edited = !u.empty()
+	for _, reason := range placing(g, was) {
+		u.changes, u.places = append(u.changes, Change{Note: reason}), true
 	}
-	if g.recorded >= was.Generation {
-		u.changes = append(u.changes, "raise its generation above the backup's")
-	}
-	if g.refound && g.founder == want.Node && was.Founder != g.founder {
-		u.changes = append(u.changes, "let it found the cluster")
-	}
-	if g.refound && g.founder != want.Node && was.Founder == want.Node {
-		u.changes = append(u.changes, "leave the founding to "+g.founder)
+	switch isStaged := have.state.GetStaged() != 0; {
+	case !u.places && have.awaits(want) && isStaged == g.stage:
+		return update{}
+	case u.empty() && have.pending != nil:
+		u.changes, u.drops = []Change{{Note: fmt.Sprintf("drop generation %d, which the node has yet to keep", have.pending.Generation)}}, true
 	}
 	if !u.empty() {
-		want.Generation, want.Founder = max(was.Generation+1, g.admission, g.recorded+1), g.founder
+		want.Generation, want.Founder = max(have.highest()+1, g.admission, g.recorded+1), g.founder
 		u.Settings = &want
 	}
 	return u
+}
+
+// placing lists the reasons for new settings that have nothing to do with the file.
+func placing(g goal, was document.Settings) (reasons []string) {
+	if g.admission > was.Generation {
+		reasons = append(reasons, "admit it in place of the earlier machine of this name")
+	}
+	if g.recorded >= was.Generation {
+		reasons = append(reasons, "raise its generation above the backup's")
+	}
+	if self := g.docs.Settings.Node; g.refound && g.founder == self && was.Founder != self {
+		reasons = append(reasons, "let it found the cluster")
+	} else if g.refound && g.founder != self && was.Founder == self {
+		reasons = append(reasons, "leave the founding to "+g.founder)
+	}
+	return reasons
 }
 
 // same compares as the nodes do, by what is signed.

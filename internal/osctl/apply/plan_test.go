@@ -87,7 +87,7 @@ func TestPlan(t *testing.T) {
 			test.change(&g)
 			u, err := plan(g, have)
 			if sent(u) != test.want || !errors.Is(err, test.err) || u.empty() != (test.want == [3]uint64{}) {
-				t.Errorf("got %v, %q, %v; want %v, %v", sent(u), u.changes, err, test.want, test.err)
+				t.Errorf("got %v, %v, %v; want %v, %v", sent(u), u.changes, err, test.want, test.err)
 			}
 		})
 	}
@@ -142,19 +142,10 @@ func TestANodeAcceptsEveryPlanAndThenMatches(t *testing.T) {
 			must(t, err)
 			again, err := plan(g, holding(node))
 			if changed == u.empty() || err != nil || !again.empty() {
-				t.Fatalf("after %q: changed %t, then %q, %v", u.changes, changed, again.changes, err)
+				t.Fatalf("after %v: changed %t, then %v, %v", u.changes, changed, again.changes, err)
 			}
 		}
 	})
-}
-
-func TestDifferences(t *testing.T) {
-	was := document.Settings{Spec: config.Node{Labels: map[string]string{"a": "1", "b": "2"}}}
-	want := document.Settings{Endpoint: "k8s", Spec: config.Node{Labels: map[string]string{"b": "3"}}}
-	lines := []string{`endpoint: (none) -> "k8s"`, `labels.a: "1" -> (none)`, `labels.b: "2" -> "3"`}
-	if got := differences("", was, want); !slices.Equal(got, lines) {
-		t.Errorf("got %q, want %q", got, lines)
-	}
 }
 
 func TestTrustFollowsTheLatestRestore(t *testing.T) {

@@ -1,9 +1,11 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,9 +17,14 @@ import (
 // unfinished names every node that is not done, and what it waits for.
 func (r *run) unfinished() error {
 	var errs []error
+	stopped := slices.ContainsFunc(r.nodes, func(n *node) bool { return n.undone != nil })
 	for _, n := range r.nodes {
 		switch {
-		case !n.selected || n.done():
+		case n.undone != nil:
+			errs = append(errs, reach.Named(n.name, n.undone))
+		case !n.selected || r.done(n), stopped && n.tried == 0:
+		case n.needsLease() && r.lease != nil && r.lease.rival != "":
+			errs = append(errs, fmt.Errorf("%s: still waiting for another change to end (%s)", n.name, r.lease.rival))
 		case n.sight.err != nil && !n.changed:
 			errs = append(errs, reach.Named(n.name, fmt.Errorf("not applied: %w", n.sight.err)))
 		default:
@@ -41,19 +48,45 @@ func (r *run) leftUndone() error {
 	return fmt.Errorf("%s: left unchanged", strings.Join(names, ", "))
 }
 
+// outcome is one node's part of the result. Scripts rely on its names.
+type outcome struct {
+	Name string `json:"name"`
+	// Result is unchanged, claimed, changed or staged, and in a dry run unchanged or "would change".
+	Result     string `json:"result"`
+	Generation uint64 `json:"generation,omitempty"`
+	// The rest is for a dry run.
+	Mode    way      `json:"mode,omitempty"`
+	Changes []Change `json:"changes,omitempty"`
+	Note    string   `json:"note,omitempty"`
+}
+
+func (r *run) printJSON(outcomes []outcome) error {
+	return cli.PrintJSON(r.Out, struct {
+		Nodes []outcome `json:"nodes"`
+	}{append([]outcome{}, outcomes...)})
+}
+
 func (r *run) report() error {
+	var outcomes []outcome
 	table := cli.NewTable(r.Out, "NODE", "RESULT", "GENERATION")
 	for _, n := range r.nodes {
-		result := "unchanged"
+		staged := n.sight.status.GetConfig().GetStaged()
+		o := outcome{Name: n.name, Result: "unchanged", Generation: cmp.Or(staged, n.sight.status.GetGeneration())}
 		switch {
 		case !n.selected:
 			continue
 		case n.claimed:
-			result = "claimed"
+			o.Result = "claimed"
+		case staged != 0:
+			o.Result = "staged"
 		case n.changed:
-			result = "changed"
+			o.Result = "changed"
 		}
-		table.Row(n.name, result, strconv.FormatUint(n.sight.status.GetGeneration(), 10))
+		outcomes = append(outcomes, o)
+		table.Row(o.Name, o.Result, strconv.FormatUint(o.Generation, 10))
+	}
+	if r.JSON {
+		return r.printJSON(outcomes)
 	}
 	return table.Flush()
 }
@@ -69,36 +102,64 @@ func (r *run) dryRun(ctx context.Context) error {
 	if err := r.decide(); err != nil {
 		return err
 	}
-	var text strings.Builder
+	var outcomes []outcome
 	var errs []error
 	for _, n := range r.nodes {
 		if n.roles().Server() && n.ready() && r.joined == nil {
 			r.noteJoined(reach.Joined(ctx, n.link.probe.Client()))
 		}
 		if n.selected {
-			errs = append(errs, reach.Named(n.name, r.rehearse(ctx, n, &text)))
+			o, err := r.rehearse(ctx, n)
+			if errs = append(errs, reach.Named(n.name, err)); o.Name != "" {
+				outcomes = append(outcomes, o)
+			}
 		}
 	}
-	_, err := fmt.Fprint(r.Out, cli.CleanLines(text.String()))
-	return errors.Join(append(errs, err)...)
+	return errors.Join(append(errs, r.printPlan(outcomes))...)
 }
 
-func (r *run) rehearse(ctx context.Context, n *node, text *strings.Builder) error {
+func (r *run) printPlan(outcomes []outcome) error {
+	if r.JSON {
+		return r.printJSON(outcomes)
+	}
+	var text strings.Builder
+	for _, o := range outcomes {
+		text.WriteString(o.Name + ": " + o.Result + "\n")
+		for _, c := range o.Changes {
+			text.WriteString("  " + cli.Clean(c.Explained()) + "\n")
+		}
+		if o.Note != "" {
+			text.WriteString("  " + o.Note + "\n")
+		}
+	}
+	_, err := fmt.Fprint(r.Out, text.String())
+	return err
+}
+
+func (r *run) rehearse(ctx context.Context, n *node) (outcome, error) {
 	if n.sight.err != nil {
-		return n.sight.err
+		return outcome{}, n.sight.err
 	}
 	if n.update.empty() {
-		text.WriteString(n.name + ": unchanged\n")
-		return nil
+		return outcome{Name: n.name, Result: "unchanged"}, nil
 	}
 	first, err := r.newImager(n).rehearse(ctx)
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	text.WriteString(n.name + ": would change\n  " + strings.Join(append(first, n.update.changes...), "\n  ") + "\n")
-	bundle, err := r.project.Sign(n.update.Documents)
+	o := outcome{Name: n.name, Result: "would change", Mode: n.method.way, Note: r.explain(n.method)}
+	for _, step := range first {
+		o.Changes = append(o.Changes, Change{Note: step, Effect: "reboots the node"})
+	}
+	for _, c := range n.update.changes {
+		if n.method.way == staged && isSetting(c) {
+			c.Restarts, c.Effect = nil, "at the next boot"
+		}
+		o.Changes = append(o.Changes, c)
+	}
+	requests, err := r.requests(n)
 	if err == nil {
-		_, err = n.link.deliver(ctx, bundle, true)
+		_, err = n.link.deliver(ctx, requests...)
 	}
-	return err
+	return o, err
 }

@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,17 +65,31 @@ func (r *run) sharedGoal() (goal, error) {
 	return goal{trust: r.trust, founder: founder, refound: allEtcdAnswer && founder != ""}, err
 }
 
-func (r *run) decideNode(n *node, g goal) (err error) {
+func (r *run) decideNode(n *node, g goal) error {
 	n.update = update{}
+	if have := n.sight.have; have != nil {
+		n.followTrial()
+		n.base, n.wasReady = cmp.Or(n.base, have.settings.Generation), n.wasReady || n.ready()
+	}
 	switch {
-	case isFinal(n.setback):
-		return n.setback
+	case n.undone != nil:
+		return nil
 	case isFinal(n.sight.err):
 		return n.sight.err
-	case !n.answers():
+	case !n.answers() && (n.sight.err == nil || !isFinal(n.setback)):
+		// A refusal waits for the next look, which may show that someone else came first.
 		return nil
+	case !n.answers():
+		return n.setback
 	}
-	g.docs, g.admission = n.docs, n.sight.status.GetAdmissionGeneration()
+	if err := r.planNode(n, g); err != nil {
+		return err
+	}
+	return r.check(n)
+}
+
+func (r *run) planNode(n *node, g goal) (err error) {
+	g.docs, g.admission, g.stage = n.docs, n.sight.status.GetAdmissionGeneration(), r.Mode == Staged
 	if r.Restore != nil {
 		g.recorded = r.Restore.Generations[n.name]
 	}
@@ -84,24 +100,47 @@ func (r *run) decideNode(n *node, g goal) (err error) {
 		}
 		return fmt.Errorf("%s, and %w", what, r.project.RequireAdmin())
 	}
-	return n.check()
+	// A restore leaves nothing to go back to.
+	if r.Restore == nil {
+		n.method, err = chooseMethod(r.Mode, n.sight.have, n.update)
+	}
+	return err
 }
 
 // check keeps up with a node that answers, and returns the fault in it.
-func (n *node) check() error {
+func (r *run) check(n *node) error {
 	if n.ready() {
 		n.disturbed = false
 	}
-	switch {
-	case n.matched && n.update.edited:
-		// Going on would have two runs overwrite each other without end.
-		return errors.New("someone else applied another config meanwhile; bring the cluster file up to date, and see what differs with: osctl apply-config --dry-run")
-	case !n.update.empty():
+	if err := r.checkRivals(n); err != nil {
+		return err
+	}
+	if isFinal(n.setback) {
+		return n.setback
+	}
+	if !n.update.empty() {
 		return nil
 	}
-	n.matched, n.setback = true, nil
-	if n.current() {
+	have := n.sight.have
+	// The trial may be that of a run that was interrupted.
+	n.matched, n.setback, n.base, n.tried = true, nil, have.settings.Generation, have.state.GetTried()
+	if n.current() && n.tried == 0 && r.Mode != Staged {
 		return configFault(n.sight.status.GetConfigErrors())
+	}
+	return nil
+}
+
+func (r *run) checkRivals(n *node) error {
+	have := n.sight.have
+	if have == nil || !n.update.edited && !n.update.drops {
+		return nil
+	}
+	// Going on would have two runs overwrite each other without end.
+	if n.matched || have.settings.Generation > n.base {
+		return rivalError(have, n.update.changes)
+	}
+	if theirs, lost := overlooked(have.history, r.author, n.update.changes); r.RefuseStale && len(lost) > 0 {
+		return staleError(r.project.File, theirs, lost)
 	}
 	return nil
 }
@@ -114,12 +153,14 @@ func configFault(faults []string) error {
 }
 
 // advance sends the updates that are due, and shows every node's step.
-func (r *run) advance() error {
+func (r *run) advance(ctx context.Context) error {
+	leased := r.mindLease(ctx)
 	turns := make([]turn, len(r.nodes))
 	for i, n := range r.nodes {
 		turns[i] = n.turn()
-		// A restore leaves no quorum to spare.
-		turns[i].server = turns[i].server && r.Restore == nil
+		// A restore leaves no quorum to spare, and staged settings cost none.
+		turns[i].server = turns[i].server && r.Restore == nil && (n.method.way != staged || n.update.Secrets != nil)
+		turns[i].pending = turns[i].pending && (leased || !n.needsLease())
 	}
 	now, awaited := due(turns)
 	for _, n := range r.nodes {
@@ -127,25 +168,36 @@ func (r *run) advance() error {
 			r.show(n, awaited)
 			continue
 		}
-		bundle, err := r.project.Sign(n.update.Documents)
+		requests, err := r.requests(n)
 		if err != nil {
 			return err
 		}
-		if n.setback != nil {
-			r.Progress.Step(n.name, "waiting for "+n.waitingFor())
-		} else {
-			r.Progress.Step(n.name, "applying: "+strings.Join(n.update.changes, "; "))
-		}
-		n.send(bundle)
+		r.announce(n)
+		n.send(requests)
 	}
 	return nil
+}
+
+func (r *run) announce(n *node) {
+	if n.setback != nil {
+		r.Progress.Step(n.name, "waiting for "+n.waitingFor())
+		return
+	}
+	if n.method.warning != "" {
+		r.Progress.Step(n.name, "warning: "+n.method.warning)
+	}
+	verb := cmp.Or(map[way]string{tried: "trying: ", staged: "staging: "}[n.method.way], "applying: ")
+	r.Progress.Step(n.name, verb+list(n.update.changes, Change.String, "; "))
 }
 
 func (r *run) show(n *node, awaited string) {
 	switch {
 	case !n.selected, errors.Is(n.sight.err, errImaging):
-	case !n.update.empty():
+	case n.needsLease() && r.lease != nil && r.lease.rival != "":
+		r.Progress.Step(n.name, "waiting for another change to end ("+r.lease.rival+")")
+	case !n.update.empty() && awaited != "":
 		r.Progress.Step(n.name, "waiting for its turn, once "+awaited+" is ready")
+	case !n.update.empty():
 	case n.sight.err != nil || n.current():
 		r.Progress.Step(n.name, reach.Step(n.sight.status, n.sight.err))
 	}

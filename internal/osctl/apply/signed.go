@@ -1,14 +1,18 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
+	"github.com/keelson-os/keelson/internal/pace"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/client"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
@@ -40,23 +44,32 @@ func Signed(ctx context.Context, p *project.Project, bundle document.Bundle, opt
 		return err
 	}
 	defer r.router.Close()
-	response, err := r.deliverSigned(ctx, name, bundle)
+	var settings *document.Settings
+	if peeked, err := document.Peek[document.Settings](bundle.Settings); err == nil {
+		settings = &peeked
+	}
+	l := r.linkFor(name, settings)
+	defer l.close()
+	response, err := r.deliverSigned(ctx, l, bundle)
+	if err == nil && !opts.DryRun && opts.Mode != Staged {
+		err = r.awaitGeneration(ctx, l, response.GetGeneration())
+	}
 	if err != nil {
 		return reach.Named(name, err)
 	}
-	result := "unchanged"
+	o := outcome{Name: name, Result: "changed", Generation: response.GetGeneration()}
 	switch {
-	case response.GetChanged() && opts.DryRun:
-		result = "would change"
-	case response.GetChanged():
-		result = "changed"
+	case !response.GetChanged():
+		o.Result = "unchanged"
+	case opts.DryRun:
+		o.Result = "would change"
+	case opts.Mode == Staged:
+		o.Result = "staged"
 	}
-	if !opts.DryRun {
-		if err := r.awaitGeneration(ctx, name, response.GetGeneration()); err != nil {
-			return reach.Named(name, err)
-		}
+	if opts.JSON {
+		return r.printJSON([]outcome{o})
 	}
-	_, err = fmt.Fprintf(r.Out, "%s: %s, generation %d\n", name, result, response.GetGeneration())
+	_, err = fmt.Fprintf(r.Out, "%s: %s, generation %d\n", name, o.Result, o.Generation)
 	return err
 }
 
@@ -74,36 +87,83 @@ func addressee(p *project.Project, bundle document.Bundle, nodes []string) (stri
 	return settings.Node, err
 }
 
-func (r *run) deliverSigned(ctx context.Context, name string, bundle document.Bundle) (*machinev1.ApplyConfigResponse, error) {
-	l := r.newLink(name, true)
-	defer l.close()
+func (r *run) deliverSigned(ctx context.Context, l *link, bundle document.Bundle) (*machinev1.ApplyConfigResponse, error) {
 	for {
 		var response *machinev1.ApplyConfigResponse
-		err := l.look(ctx).err
+		s := l.look(ctx)
+		err := s.err
 		if err == nil {
-			response, err = l.deliver(ctx, bundle, r.DryRun)
+			response, err = r.offerSigned(ctx, l, s, bundle)
 		}
 		if err == nil || isFinal(err) || r.DryRun {
 			return response, err
 		}
-		r.Progress.Step(name, reach.Step(nil, err))
+		if s.err == nil && !reach.Lost(err) {
+			r.Progress.Step(l.name, "waiting for it to take its config: "+client.Message(err))
+		} else {
+			r.Progress.Step(l.name, reach.Step(nil, err))
+		}
 		if !reach.Sleep(ctx, reach.Poll) {
 			return nil, fmt.Errorf("%w, and not applied: %w", context.Cause(ctx), err)
 		}
 	}
 }
 
-func (r *run) awaitGeneration(ctx context.Context, name string, generation uint64) error {
-	return r.router.Await(ctx, name, func(status *machinev1.StatusResponse, err error) (bool, error) {
-		if err == nil && status.GetGeneration() < generation {
-			return false, nil
+func (r *run) offerSigned(ctx context.Context, l *link, s sight, bundle document.Bundle) (*machinev1.ApplyConfigResponse, error) {
+	u := update{Documents: project.Documents{Settings: l.wanted}}
+	if s.have != nil && l.wanted != nil && l.wanted.Node == l.name {
+		u.changes, u.places = settingsChanges(s.have.settings, *l.wanted), s.status.GetAdmissionGeneration() > s.have.settings.Generation
+	}
+	m, err := chooseMethod(r.Mode, s.have, u)
+	if err != nil {
+		return nil, finalError{err}
+	}
+	if m.turn = m.turn && s.status.GetReady(); m.warning != "" {
+		r.Progress.Step(l.name, "warning: "+m.warning)
+	}
+	response, err := l.deliver(ctx, r.request(bundle, m))
+	if isFinal(err) && len(u.changes) > 0 && l.wanted.Generation <= s.have.highest() {
+		err = finalError{fmt.Errorf("%s\nThe node has %s. These settings differ from it in:\n  %s", client.Message(err), s.have.credit(), list(u.changes, Change.String, "\n  "))}
+	}
+	return response, err
+}
+
+// awaitGeneration sees the node through its trial, if there is one, and until it is ready.
+func (r *run) awaitGeneration(ctx context.Context, l *link, generation uint64) error {
+	n := &node{name: l.name, tried: generation, wasReady: true}
+	for start := time.Now(); ; {
+		if s := l.look(ctx); ctx.Err() == nil {
+			n.saw(s)
 		}
-		r.Progress.Step(name, reach.Step(status, err))
-		if admission := status.GetAdmissionGeneration(); admission > status.GetGeneration() {
-			return false, fmt.Errorf("the cluster knows an earlier machine of this name, and admits this one from generation %d on; run: osctl apply-config -n %s", admission, name)
+		if done, err := n.reached(generation); done || err != nil {
+			return err
 		}
+		r.Progress.Step(l.name, reach.Step(n.sight.status, n.sight.err))
+		if !reach.Sleep(ctx, pace.Since(reach.Poll, start)) {
+			return cmp.Or(n.undone, fmt.Errorf("%w while waiting for %s", context.Cause(ctx), n.waitingFor()))
+		}
+	}
+}
+
+func (n *node) reached(generation uint64) (bool, error) {
+	if isFinal(n.sight.err) {
+		return false, n.sight.err
+	}
+	if n.current() {
+		n.followTrial()
+	}
+	switch status := n.sight.status; {
+	case n.undone != nil && !n.windingUp():
+		return false, n.undone
+	case n.undone != nil, n.tried != 0, !n.current():
+		return false, nil
+	case status.GetGeneration() < generation:
+		return false, fmt.Errorf("generation %d gave way to other settings before the node kept it; see: osctl history -n %s", generation, n.name)
+	case status.GetAdmissionGeneration() > status.GetGeneration():
+		return false, fmt.Errorf("the cluster knows an earlier machine of this name, and admits this one from generation %d on; run: osctl apply-config -n %s", status.GetAdmissionGeneration(), n.name)
+	default:
 		return status.GetReady(), configFault(status.GetConfigErrors())
-	})
+	}
 }
 
 // NextSettings signs a node's settings at the given generation. With zero it
@@ -139,7 +199,7 @@ func follow(ctx context.Context, p *project.Project, settings *document.Settings
 	case s.blank:
 		settings.Generation = 1
 	default:
-		settings.Generation = max(s.have.settings.Generation+1, s.status.GetAdmissionGeneration())
+		settings.Generation = max(s.have.highest()+1, s.status.GetAdmissionGeneration())
 		if s.status.GetClusterId() == "" {
 			settings.Founder = s.have.settings.Founder
 		}

@@ -43,8 +43,9 @@ func TestServersChangeOneAtATime(t *testing.T) {
 	l.wantNoOverlap()
 }
 
-func TestAConfigThatTheNodeCannotCarryOutStopsAtTheFirstServer(t *testing.T) {
+func TestAConfigThatAnOlderNodeCannotCarryOutStopsAtTheFirstServer(t *testing.T) {
 	l := readyLab(t, "cp1", "cp2", "cp3")
+	l.age("cp1")
 	l.setDefaults("{sysctls: {vm.no_such_knob: 1}}")
 	for range 2 {
 		contains(t, l.fails("apply-config"), "cp1: the node cannot carry out its config: the kernel has no sysctl", "cp2, cp3: left unchanged")
@@ -234,7 +235,7 @@ func TestASilentNodeIsNotTakenForTheControlPlaneThatWouldRelay(t *testing.T) {
 	l := readyLab(t, "cp1", "cp2", "w1")
 	l.machines["cp1"].cycle(l.machines["cp1"].wipe)
 	l.machines["cp2"].stop()
-	contains(t, l.ok("status", "-n", "cp2"), "contact: no answer at 10.5.0.12")
+	contains(t, l.fails("status", "-n", "cp2"), "cp2: no answer at 10.5.0.12")
 	// Taken for blank, cp2 would have osctl advise giving up a cluster whose data it holds.
 	contains(t, l.ok("apply-config", "-n", "cp1", "--dry-run"), "cp1: would change")
 }

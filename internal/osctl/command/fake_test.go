@@ -53,6 +53,7 @@ type machine struct {
 	// notYet is how many more changes of its links it puts off.
 	notYet int
 	disk   disk
+	trials
 	// revision is that of its etcd data, and backups are on its disk.
 	revision int64
 	backups  map[string][]byte
@@ -95,7 +96,7 @@ func (m *machine) cycle(change func()) {
 	m.start()
 }
 
-func (m *machine) wipe() { m.config, m.member = nil, false }
+func (m *machine) wipe() { m.config, m.member, m.trials = nil, false, trials{old: m.old} }
 
 func (m *machine) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer m.lock()()
@@ -107,8 +108,10 @@ func (m *machine) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 func (m *machine) waitingFor() string {
-	settings := m.config.Settings
+	settings := m.running()
 	switch {
+	case m.pending != nil && !m.how.GetStage():
+		return "its trial to end"
 	case m.admission > settings.Generation:
 		return "admission"
 	case m.disk.onTrial:
@@ -136,7 +139,9 @@ func (m *machine) Status(context.Context, *machinev1.StatusRequest) (*machinev1.
 	if m.config == nil {
 		return response, nil
 	}
-	settings := m.config.Settings
+	m.judge()
+	settings := m.running()
+	response.Config = m.state()
 	m.lab.founded = m.lab.founded || settings.Founder == m.name
 	if m.lab.founded && m.admission <= settings.Generation {
 		m.member, m.lab.joined[m.name], response.ClusterId = true, true, "c1"
@@ -165,6 +170,7 @@ func (m *machine) GetConfig(context.Context, *machinev1.GetConfigRequest) (*mach
 	return &machinev1.GetConfigResponse{
 		Trust: m.config.Bundle.Trust, Settings: m.config.Bundle.Settings,
 		SecretsGeneration: m.config.Secrets.Generation, SecretsDigest: document.Digest(m.config.Secrets), Recovers: true,
+		State: m.state(), Pending: m.pendingSettings(),
 	}, nil
 }
 
@@ -199,11 +205,9 @@ func (m *machine) ApplyConfig(_ context.Context, r *machinev1.ApplyConfigRequest
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if changed && !r.GetDryRun() {
-		if err := m.relink(next); err != nil {
+		if err := m.take(next, r); err != nil {
 			return nil, err
 		}
-		m.disturb("apply")
-		m.config = next
 		m.lab.applied()
 	}
 	return &machinev1.ApplyConfigResponse{Changed: changed, Generation: next.Settings.Generation}, nil

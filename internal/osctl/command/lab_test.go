@@ -211,13 +211,15 @@ type invocation struct {
 // errInterrupted reads as the cause that a signal gives.
 var errInterrupted = errors.New("interrupted")
 
-func (l *lab) start(args ...string) *invocation {
+func (l *lab) start(args ...string) *invocation { return l.startWith(l.project.File, args...) }
+
+func (l *lab) startWith(file string, args ...string) *invocation {
 	ctx, release := context.WithTimeout(l.t.Context(), time.Minute)
 	l.t.Cleanup(release)
 	ctx, cancel := context.WithCancelCause(ctx)
 	i := &invocation{lab: l, interrupt: func() { cancel(errInterrupted) }, exit: make(chan int, 1)}
 	root := command.Root()
-	root.SetArgs(append(args, "-f", l.project.File))
+	root.SetArgs(append(args, "-f", file))
 	root.SetContext(ctx)
 	root.SetIn(strings.NewReader(""))
 	root.SetOut(&i.stdout)

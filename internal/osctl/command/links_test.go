@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
-func (m *machine) hasLinks() bool { return m.config != nil && len(m.config.Settings.Spec.Links) > 0 }
+func (m *machine) hasLinks() bool { return m.config != nil && len(m.running().Spec.Links) > 0 }
 
 // relink moves the machine to its static address, which ends the connection before the answer.
 func (m *machine) relink(next *document.Config) error {

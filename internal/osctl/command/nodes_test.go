@@ -13,13 +13,13 @@ func TestStatus(t *testing.T) {
 	l.machines["w2"].stop()
 	l.edit("  w3:", "  w4:")
 	l.machines["w3"].stop()
-	run := l.start("status", "-o", "json").exits(cli.ExitOK)
+	run := l.start("status", "-o", "json").exits(cli.ExitFailure)
 	contains(t, run.stdout.String(),
 		`{ "nodes": [ { "name": "cp1", "address": "10.5.0.11", "roles": [ "etcd", "control-plane", "worker" ],
 		"version": "v1.2.3", "generation": 1, "ready": true, "etcd": "voter", "waitingFor": "" }`,
 		`"ready": false, "etcd": "none", "waitingFor": "a config, as the node is blank`,
 		`"waitingFor": "contact: no answer at 10.5.0.13:9345`)
-	contains(t, run.stderr.String(), "warning: w3: in the cluster, but not in")
+	contains(t, run.stderr.String(), "warning: w3: in the cluster, but not in", "w2: no answer at 10.5.0.13")
 	if strings.Contains(run.stderr.String(), "long-gone") {
 		t.Error("a tombstone is reported as a node")
 	}

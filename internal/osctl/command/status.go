@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/client"
 )
 
 // nodeStatus is one node in `status -o json`. Scripts rely on its names.
@@ -31,6 +32,13 @@ type nodeStatus struct {
 	OnTrial        bool     `json:"onTrial,omitempty"`
 	UpgradeFailure string   `json:"upgradeFailure,omitempty"`
 	Notices        []string `json:"notices,omitempty"`
+
+	ConfigDrift      bool     `json:"configDrift,omitempty"`
+	DriftFields      []string `json:"driftFields,omitempty"`
+	TriedGeneration  uint64   `json:"triedGeneration,omitempty"`
+	StagedGeneration uint64   `json:"stagedGeneration,omitempty"`
+	UndoneGeneration uint64   `json:"undoneGeneration,omitempty"`
+	UndoneReason     string   `json:"undoneReason,omitempty"`
 }
 
 func statusCommand() *cobra.Command {
@@ -39,14 +47,18 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show how each node is, and what it waits for",
-		Long: `Show how each node is, and what it waits for. A node that is blank or does not answer
-is listed with that reason. To fail unless all are ready, use --wait.`,
+		Long: `Show how each node is, and what it waits for. Below the table stands where a node's
+config or image differs from the cluster file, and which settings it tries or has staged.
+
+A node that is blank or does not answer is listed with that reason, and one that does
+not answer makes the command fail. To fail unless all are ready, use --wait.`,
 		Args: cli.Args(),
 		RunE: onNodes(allNodes, func(ctx context.Context, cmd *cobra.Command, t target, _ []string) error {
-			s := &survey{target: t, answers: make([]answer, len(t.nodes))}
+			s := &survey{target: t, answers: make([]answer, len(t.nodes)), configs: make([]comparison, len(t.nodes))}
 			var err error
 			if wait {
 				err = s.await(ctx, cli.NewProgress(cmd.ErrOrStderr()))
+				s.compareAll(ctx)
 			} else {
 				err = s.once(ctx)
 			}
@@ -74,18 +86,21 @@ type survey struct {
 	target
 	mu      sync.Mutex
 	answers []answer
+	configs []comparison
 	// image is what the cluster file names, unless imageErr says why that is not known.
 	image    artifact.Release
 	imageErr error
 }
 
-// once fails only for nodes that refuse, since being down is a status like any other.
+// once fails for nodes that refuse or are silent. One that is blank or locked has answered.
 func (s *survey) once(ctx context.Context) error {
 	return reach.Each(s.nodes, func(i int, node string) error {
 		probe := s.router.Probe(node)
 		defer probe.Close()
 		status, err := probe.Status(ctx)
-		if s.answers[i] = (answer{status, err}); reach.Refused(err) {
+		if s.answers[i] = (answer{status, err}); err == nil {
+			s.compare(ctx, i, probe.Client())
+		} else if !errors.Is(err, client.ErrBlank) && !errors.Is(err, client.ErrLocked) {
 			return err
 		}
 		return nil
@@ -143,6 +158,7 @@ func (s *survey) row(i int) nodeStatus {
 		WaitingFor: reach.WaitingFor(status, s.answers[i].err),
 		ImageDrift: s.drifts(i), OnTrial: status.GetOnTrial(), UpgradeFailure: status.GetUpgradeFailure(), Notices: status.GetNotices(),
 	}
+	s.describeConfig(i, &row)
 	if len(row.Roles) == 0 {
 		row.Roles = entry.Roles.Strings()
 	}
@@ -196,6 +212,9 @@ func (s *survey) warn(ctx context.Context, cmd *cobra.Command) {
 	for i, node := range s.nodes {
 		status := s.answers[i].status
 		ids[node] = status.GetClusterId()
+		if err := s.configs[i].err; err != nil {
+			cmd.PrintErrln(cli.Clean("warning: cannot tell whether " + node + " has the cluster file's config: " + client.Message(err)))
+		}
 		if !status.GetReady() {
 			continue
 		}
