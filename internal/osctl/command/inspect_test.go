@@ -252,6 +252,7 @@ func unpackSupport(l *lab, data []byte) map[string]string {
 func TestSupportKeepsANodesNamesInItsFolder(t *testing.T) {
 	l := readyLab(t, "cp1")
 	l.turnRogue("cp1")
+	l.age("cp1")
 	run := l.start("support", "--to", "-").exits(cli.ExitOK)
 	wantOnlyText(t, "the progress", run.stderr.String())
 	contains(t, run.stderr.String(), "cp1: left out audit.jsonl: the role reader does not allow this")

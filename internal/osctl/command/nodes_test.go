@@ -98,7 +98,7 @@ func TestShutdown(t *testing.T) {
 	contains(t, l.fails("shutdown", "-n", "cp1,w1"), "w1: etcd would lose its quorum", "cp1: left alone")
 	l.ok("shutdown", "-n", "cp1,w1", "--force")
 	l.wantEvents("shutdown w1", "shutdown cp1")
-	contains(t, l.ok("status"), "cp1 10.5.0.11 etcd,control-plane,worker - - no")
+	contains(t, l.start("status").exits(cli.ExitFailure).stdout.String(), "cp1 10.5.0.11 etcd,control-plane,worker - - no")
 }
 
 func TestRemove(t *testing.T) {
