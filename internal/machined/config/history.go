@@ -53,9 +53,15 @@ func historyFile(dir string) statefile.File[[]Record] {
 // record adds to the history. The node can do without, so a failure is only logged.
 func record(dir string, r Record) {
 	list, _ := historyFile(dir).Load() // One that cannot be read is replaced.
-	list = slices.DeleteFunc(list, func(old Record) bool {
+	if i := slices.IndexFunc(list, func(old Record) bool {
 		return old.Generation == r.Generation && (old.Outcome == Tried || old.Outcome == Staged)
-	})
+	}); i >= 0 {
+		if r.Outcome == Undone {
+			// Today's trust may no longer name the signer.
+			r.Trust, r.SecretsGeneration = list[i].Trust, list[i].SecretsGeneration
+		}
+		list = slices.Delete(list, i, i+1)
+	}
 	if err := historyFile(dir).Save(trim(append(list, r))); err != nil {
 		slog.Warn("cannot keep the config's history", "error", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -104,12 +105,15 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 		}
 		return wait.For("a config")
 	}
-	resources.Config.Set(tx, s.running())
-	// The graph holds on to an equal config that it had before.
-	running, _ := resources.Config.Get(tx)
+	running := s.running()
+	// The graph holds on to an equal config, and the state has to name that very one.
+	if old, _ := resources.Config.Get(tx); reflect.DeepEqual(old, running) {
+		running = old
+	}
+	s.state.Store(s.describe(running))
+	resources.Config.Set(tx, running)
 	resources.Settings.Set(tx, running.Settings)
 	resources.ClaimCode.Delete(tx)
-	s.state.Store(s.describe(running))
 	if s.published != nil {
 		close(s.published)
 		s.published = nil

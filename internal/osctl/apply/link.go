@@ -172,6 +172,8 @@ func (l *link) deliverOne(ctx context.Context, request *machinev1.ApplyConfigReq
 	if request.GetConfirmSeconds() > 0 && !request.GetDryRun() {
 		l.noteRoute(ctx)
 		limit = tryDeliverTimeout
+		defer reach.Sleep(ctx, switchPause)
+		defer l.close()
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

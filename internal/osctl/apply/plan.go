@@ -26,7 +26,7 @@ type held struct {
 	state *machinev1.ConfigState
 	// pending are the settings that are tried or staged.
 	pending *document.Settings
-	// history is read only from a node that is about to be changed.
+	// history is read only from a node that the run may change.
 	history []Record
 }
 

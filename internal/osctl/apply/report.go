@@ -161,5 +161,5 @@ func (r *run) rehearse(ctx context.Context, n *node) (outcome, error) {
 	if err == nil {
 		_, err = n.link.deliver(ctx, requests...)
 	}
-	return o, err
+	return o, cmp.Or(err, r.checkStale(n))
 }

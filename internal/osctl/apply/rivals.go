@@ -94,9 +94,16 @@ func (h *held) credit() string {
 	return Record{Generation: h.settings.Generation, Signer: h.signer}.credit()
 }
 
-func staleError(file string, r Record, lost []Change) error {
+func (r *run) checkStale(n *node) error {
+	if !r.RefuseStale || n.sight.have == nil {
+		return nil
+	}
+	theirs, lost := overlooked(n.sight.have.history, r.author, n.update.changes)
+	if len(lost) == 0 {
+		return nil
+	}
 	return fmt.Errorf("not applied: %s lacks a change that was made since (%s):\n  %s\nBring the file up to date. To take that change back on purpose, add --overwrite",
-		file, r.credit(), list(lost, Change.String, "\n  "))
+		r.project.File, theirs.credit(), list(lost, Change.String, "\n  "))
 }
 
 func rivalError(have *held, changes []Change) error {

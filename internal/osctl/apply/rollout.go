@@ -139,10 +139,11 @@ func (r *run) checkRivals(n *node) error {
 	if n.matched || have.settings.Generation > n.base {
 		return rivalError(have, n.update.changes)
 	}
-	if theirs, lost := overlooked(have.history, r.author, n.update.changes); r.RefuseStale && len(lost) > 0 {
-		return staleError(r.project.File, theirs, lost)
+	// A dry run shows its plan first.
+	if r.DryRun {
+		return nil
 	}
-	return nil
+	return r.checkStale(n)
 }
 
 func configFault(faults []string) error {

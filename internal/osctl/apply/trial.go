@@ -13,6 +13,8 @@ const (
 	confirmInterval = time.Second
 	// tryDeliverTimeout is short, as the answer may be lost with the node's address while its clock runs.
 	tryDeliverTimeout = 20 * time.Second
+	// switchPause lets a node change its links undisturbed. A call that they catch halfway hangs until it times out.
+	switchPause = 500 * time.Millisecond
 	// recoveryPatience is how long a run stays to see a node that has undone its settings ready again.
 	recoveryPatience = 3 * time.Minute
 )

@@ -181,6 +181,8 @@ func TestAFileThatWasSinceReplacedIsRefused(t *testing.T) {
 	l.events()
 	contains(t, other("apply-config").exits(cli.ExitFailure).stderr.String(),
 		"copy.yaml lacks a change that was made since (generation 2, signed by admin at", `labels.zone: (none) -> "a"`, "--overwrite")
+	dry := other("apply-config", "--dry-run").exits(cli.ExitFailure)
+	contains(t, dry.stdout.String()+dry.stderr.String(), `cp1: would change labels.zone: "a" -> (none)`, "lacks a change")
 	contains(t, l.fails("apply-config", "--signed", signed), "someone else applied a change", "generation 2, signed by admin", `labels.zone: "a" -> (none)`)
 	l.wantEvents()
 	contains(t, other("apply-config", "--overwrite").exits(cli.ExitOK).stdout.String(), "cp1 changed 3", "w1 changed 3")
