@@ -89,8 +89,8 @@ func labelsAndTaints(t *testing.T, c *harness.Cluster) {
 func badFlag(t *testing.T, c *harness.Cluster) {
 	pods := podProcesses(c)
 	c.EditNode("cp1", func(n *config.Node) { n.Scheduler.Args = map[string]string{"no-such-flag": "1"} })
-	c.Refuses(`no-such-flag`, "apply-config", "--timeout", c.Patience.String())
-	c.WaitWaiting("cp1", `no-such-flag`)
+	c.Refuses(`was undone.*no-such-flag`, "apply-config", "--timeout", c.Patience.String())
+	c.Must(harness.Match(`(?s)yes +voter.*was undone.*no-such-flag`, c.Osctl("status")))
 	c.Must(harness.Match(`unknown flag: --no-such-flag`, c.Osctl("logs", resources.Scheduler, "-n", "cp1")))
 
 	c.EditNode("cp1", func(n *config.Node) { n.Scheduler.Args = nil })
@@ -130,10 +130,11 @@ func setSysctl(c *harness.Cluster, node, name, value string) {
 func TestUnknownSysctl(t *testing.T) {
 	c := etcdOnly(t, 1)
 	setSysctl(c, "etcd1", unknownSysctl, "1")
-	c.Refuses(unknownSysctl, "apply-config", "--timeout", c.Patience.String())
-	c.WaitWaiting("etcd1", unknownSysctl)
+	c.Refuses(`was undone.*`+unknownSysctl, "apply-config", "--timeout", c.Patience.String())
+	c.WaitReady()
 
-	// A boot with that config ends in the same place, and not in a loop.
+	// Staged settings are not undone. A boot with them ends in a node that says why, and not in a loop.
+	c.Apply("--mode", "staged")
 	c.Cut("etcd1")
 	c.PowerOn("etcd1")
 	c.WaitWaiting("etcd1", unknownSysctl)

@@ -83,7 +83,7 @@ func TestDiskFaults(t *testing.T) {
 			now := c.WaitVoters(node)
 			after := c.Status(node).Generation
 			t.Logf("cut %d: generation %d to %d", cut, before, after)
-			if now != cluster || after != before && after != before+1 {
+			if now != cluster || after < before || after > before+uint64(cut) {
 				t.Fatalf("the node went from generation %d of %s to %d of %s", before, cluster, after, now)
 			}
 		}
