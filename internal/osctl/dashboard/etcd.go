@@ -52,21 +52,30 @@ func memberRows(cluster *statsv1.Etcd) (rows [][]span) {
 		return nil
 	}
 	for _, m := range cluster.GetMembers() {
-		role, health := "voter", span{"healthy", good}
-		switch {
-		case m.GetLearner():
-			role, health = "learner", span{"catching up", uneasy}
-		case m.GetLeader():
+		role := "voter"
+		if m.GetLearner() {
+			role = "learner"
+		} else if m.GetLeader() {
 			role = "leader"
 		}
-		if !m.GetHealthy() && !m.GetLearner() {
-			health = span{"unhealthy", bad}
-		}
-		rows = append(rows, []span{{left(m.GetName(), 18) + " " + left(role, 8), plain}, health})
+		rows = append(rows, []span{{left(m.GetName(), 18) + " " + left(role, 8), plain}, memberHealth(cluster, m)})
 	}
 	database := span{"its member does not answer", bad}
 	if used, quota := cluster.GetDatabaseBytes(), cluster.GetQuotaBytes(); used > 0 {
 		database = span{fmt.Sprintf("database %s of %s, revision %d", size(used), size(quota), cluster.GetRevision()), fullStyle(share(float64(used), float64(quota)))}
 	}
 	return append(rows, []span{database})
+}
+
+func memberHealth(cluster *statsv1.Etcd, m *statsv1.EtcdMember) span {
+	switch {
+	case m.GetLearner():
+		return span{"catching up", uneasy}
+	case !m.GetHealthy():
+		return span{"unhealthy", bad}
+	case !cluster.GetHealthy():
+		// A node that has lost the quorum waits long for its last check of another.
+		return note("unknown")
+	}
+	return span{"healthy", good}
 }

@@ -104,6 +104,17 @@ func TestANodeThatIsDownHoldsUpNothing(t *testing.T) {
 	quit(t, screen)
 }
 
+func TestAMemberWithoutAQuorumVouchesForNoOther(t *testing.T) {
+	l := newLab(t, "e1", "e2")
+	e1 := l.nodes["e1"]
+	e1.change(func() { e1.sample.Etcd.Healthy, e1.sample.Etcd.Members[0].Healthy = false, false })
+	screen := l.dashboard(120, 36)
+	screen.Await(`etcd: 2 of 2 voters healthy`, ` e1 +leader +unhealthy`, ` e2 +voter +unknown`)
+	l.nodes["e2"].stop()
+	screen.Await(`etcd: no quorum in sight`)
+	quit(t, screen)
+}
+
 func TestAnOlderNodeHasHealthAndLogs(t *testing.T) {
 	l := newLab(t, "e1")
 	e1 := l.nodes["e1"]
