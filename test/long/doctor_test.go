@@ -116,6 +116,7 @@ func TestDoctorOnEtcd(t *testing.T) {
 		{"DeadMember", deadMember}, {"TwoDeadMembers", twoDeadMembers}, {"Partition", cutOffMember},
 		{"CrashLoop", etcdCrashLoop}, {"Drift", editedFile}, {"WipedNode", wipedMember},
 		{"FailingBackups", failingBackups}, {"DamagedCertificate", damagedCertificate}, {"VersionSkew", versionSkew},
+		{"UndoneFlag", undoneFlag}, {"AsAReader", asAReader},
 	})
 }
 
@@ -193,6 +194,22 @@ func etcdCrashLoop(t *testing.T, c *harness.Cluster) {
 func editedFile(t *testing.T, c *harness.Cluster) {
 	c.EditNode("etcd2", func(n *config.Node) { n.Sysctls = map[string]string{"net.core.somaxconn": "2048"} })
 	follow(t, c, checkDiagnosis(t, c, "drift", "etcd2", `differs from .* in sysctls`))
+}
+
+func undoneFlag(t *testing.T, c *harness.Cluster) {
+	c.EditNode("etcd1", func(n *config.Node) { n.Etcd.Args = map[string]string{"no-such-flag": "1"} })
+	c.Refuses("no-such-flag", "apply-config")
+	c.WaitReady()
+	checkDiagnosis(t, c, "config", "etcd1", `has undone .*etcd does not start .*no-such-flag`)
+	c.EditNode("etcd1", func(n *config.Node) { n.Etcd.Args = nil })
+}
+
+func asAReader(t *testing.T, c *harness.Cluster) {
+	reader := c.Admit("rita", "reader")
+	checkNoFinding(t, reader)
+	open := c.DropPort("etcd1", unix.IPPROTO_TCP, 2379)
+	checkDiagnosis(t, reader, "ports", "etcd1", `port 2379`)
+	open()
 }
 
 func wipedMember(t *testing.T, c *harness.Cluster) {

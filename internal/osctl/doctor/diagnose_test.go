@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -122,6 +123,7 @@ var scenes = []scene{
 		c.node("cp2").drift = "apiServer.args.x"
 	}, []string{`^config warning cp1: .*undone.*unknown flag`, `^drift warning cp2`}},
 	{"undone and corrected", func(c cluster) { c.node("cp1").status.Config = &machinev1.ConfigState{UndoneReason: "unknown flag"} }, nil},
+	{"damaged secrets", func(c cluster) { c.node("w1").uncompared = errors.New("secrets.age is damaged") }, []string{`^drift warning w1: .*secrets.age is damaged`}},
 	{"staged", func(c cluster) {
 		n := c.node("w1")
 		n.drift, n.pending, n.status.Config = "labels", true, &machinev1.ConfigState{Staged: 3}

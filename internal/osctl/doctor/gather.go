@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/keelson-os/keelson/internal/artifact"
+	"github.com/keelson-os/keelson/internal/osctl/apply"
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/internal/osctl/slot"
@@ -50,6 +51,8 @@ type node struct {
 	// drift names the settings in which it differs from the file. If pending, it has the file's on trial or staged.
 	drift   string
 	pending bool
+	// uncompared is why the drift is not known.
+	uncompared error
 }
 
 // Run examines all nodes of the file, and returns the findings, first cause first.
@@ -117,8 +120,14 @@ func (n *node) ask(ctx context.Context, p *project.Project, router *reach.Router
 	if n.status, err = c.Status(ctx, &machinev1.StatusRequest{}); err != nil {
 		return err
 	}
-	_ = p
-	return err
+	drift, err := apply.FindDrift(ctx, p, n.name, c)
+	if reach.Lost(err) {
+		return err
+	}
+	if n.pending, n.uncompared = drift.Pending, err; len(drift.Changes) > 0 {
+		n.drift = drift.Fields()
+	}
+	return nil
 }
 
 // has goes by the node's own word, since the file may be ahead of it.

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/semver"
+
+	"github.com/keelson-os/keelson/pkg/machinery/client"
 )
 
 // versions holds the nodes against the file's image, or else against the newest of them.
@@ -55,6 +57,9 @@ func (d *diagnosis) drift(n *node) {
 		Mend: "See the difference with --dry-run, and apply the file:", Command: "osctl apply-config" + onNodes,
 	}
 	switch state := n.status.GetConfig(); {
+	case n.uncompared != nil:
+		f.Cause = "The node's config cannot be compared with the files: " + sentence(client.Message(n.uncompared))
+		f.Mend, f.Command = "Mend that, then compare them:", "osctl apply-config --dry-run"+onNodes
 	case n.drift == "":
 		return
 	case n.pending && state.GetStaged() != 0:
