@@ -336,7 +336,7 @@ func crashingPod(t *testing.T, c *harness.Cluster) {
 // deletedNode has no check of its own, and is found through the graph.
 func deletedNode(t *testing.T, c *harness.Cluster) {
 	c.Kubectl("delete", "node", "w1")
-	c.WaitWaiting("w1", "to exist")
+	c.Eventually("w1 to miss its Node", func() error { return harness.Match("to exist", c.Osctl("get", "waits", "-n", "w1")) })
 	follow(t, c, checkDiagnosis(t, c, "wait", "w1", `The node controller waits for Node w1 to exist`))
 }
 

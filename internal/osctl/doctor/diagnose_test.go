@@ -219,6 +219,10 @@ var scenes = []scene{
 		c.wait("cp1", "join", "one cluster; wipe those that are wrong with: osctl reset --force")
 	},
 		[]string{`\$ osctl reset --force$`}},
+	{"a wait that knows its mend comes before a service", func(c cluster) {
+		c.wait("w1", "services", "flannel to become healthy")
+		c.wait("w1", "node", "Node w1 to exist; if it was deleted, `osctl restart kubelet -n w1` registers it again")
+	}, []string{`Node w1 to exist.* \$ osctl restart kubelet -n w1$`}},
 	{"going down", func(c cluster) {
 		c.node("w1").status.WaitingFor = []*machinev1.Wait{{Controller: "power", Reason: "the node to go down"}}
 	},
@@ -254,7 +258,7 @@ func TestTroubleIsNeverExplainedAway(t *testing.T) {
 		for range rapid.IntRange(1, 5).Draw(t, "troubles") {
 			switch on := name.Draw(t, "node"); rapid.IntRange(0, 3).Draw(t, "kind") {
 			case 0:
-				c.wait(on, rapid.SampledFrom(graph()).Draw(t, "controller").GetName(), "something")
+				c.wait(on, rapid.SampledFrom(graph()).Draw(t, "controller").GetName(), rapid.SampledFrom([]string{"something", "you to run: osctl status"}).Draw(t, "reason"))
 			case 1:
 				c.crash(on, rapid.SampledFrom(c.node(on).facts.GetServices()).Draw(t, "service").GetName(), "boom")
 			case 2:

@@ -53,7 +53,7 @@ func (d *diagnosis) firstWaits(n *node) (first *Finding) {
 		cause := d.cause(n.name, waitsOf(c.GetName()))
 		follows := slices.ContainsFunc(c.GetInputs(), func(kind string) bool { return stale[kind] }) ||
 			slices.ContainsFunc(probed[c.GetName()], func(name string) bool { return stuck[name] })
-		if cause == nil && !follows && len(c.GetWaits()) > 0 {
+		if cause == nil && !follows && n.blocked(c) {
 			cause = d.report(n.name, waitFinding(c))
 		}
 		if first = cmp.Or(first, cause); cause == nil && !follows {
@@ -65,6 +65,16 @@ func (d *diagnosis) firstWaits(n *node) (first *Finding) {
 		}
 	}
 	return first
+}
+
+// blocked lets the wait for a service yield to any that knows its own mend. A
+// service needs more than the graph shows, as flannel does its Node.
+func (n *node) blocked(c *doctorv1.Controller) bool {
+	knows := func(c *doctorv1.Controller) bool { return slices.ContainsFunc(c.GetWaits(), advised.MatchString) }
+	if waitsOf(c.GetName()) == serviceWaits && !knows(c) && slices.ContainsFunc(n.facts.GetControllers(), knows) {
+		return false
+	}
+	return len(c.GetWaits()) > 0
 }
 
 func goingDown(w *machinev1.Wait) bool { return w.GetController() == "power" }
