@@ -134,6 +134,21 @@ func TestABadAPIServerFlagIsUndone(t *testing.T) {
 	})
 }
 
+// TestAControlPlaneThatNeverGetsReadyGoesBack uses one without a member, which holds the key all the same.
+func TestAControlPlaneThatNeverGetsReadyGoesBack(t *testing.T) {
+	c := harness.Create(t, harness.Options{Etcd: 1})
+	c.Osctl("cluster", "add", "cp1", "--roles", "control-plane")
+	c.Apply()
+	// It runs, where nobody looks for it.
+	c.EditNode("cp1", func(n *config.Node) { n.APIServer.Args = map[string]string{"secure-port": "7443"} })
+	run := c.Start("apply-config", "--health-timeout", "45s", "--timeout", c.Patience.String())
+	c.WaitWaiting("cp1", `apiserver`)
+	c.Refuses(`cp1 is not back from a change of its config`, "restart", "etcd", "-n", "etcd1")
+	run.WaitRefusal(`cp1: the change was undone.*after 45s the node was still waiting for .*apiserver`)
+	c.WaitLogged("released the disruption key", "cp1", "cp1")
+	c.WaitReady()
+}
+
 const keepAlive = "net.ipv4.tcp_keepalive_time"
 
 func setKeepAlive(c *harness.Cluster, value string) {

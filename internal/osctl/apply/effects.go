@@ -33,7 +33,7 @@ const (
 	containerd, kubelet, proxy, flannel           = "containerd", "kubelet", "proxy", "flannel"
 )
 
-const newAddress = "if the node's IP changes, restarts all its services but etcd and containerd"
+const newAddress = "if the node's IP changes, restarts those of apiserver, kubelet, proxy and flannel that it runs"
 
 // effects has every field of the settings. The longest name that fits counts.
 var effects = map[string]effect{
@@ -108,7 +108,8 @@ func (c *Change) foresee(was, want document.Settings) {
 			c.Restarts = append(c.Restarts, service)
 		}
 	}
-	if len(e.restarts) > 0 && len(c.Restarts) == 0 && c.risk == breaks && c.Field != "extraCAs" {
+	// Such a setting is for a service that the node does not run.
+	if len(e.restarts) > 0 && len(c.Restarts) == 0 && c.risk == breaks {
 		c.risk = harmless
 	}
 }
