@@ -82,8 +82,9 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck a
 	$(LINT) --enable-only $(FACTLESS) $(HEAVY) || status=1; \
 	exit $$status
 
-generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Generate the Go code of the APIs
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Generate the APIs' Go code, the schema and the references
 	@cd $(MACHINERY) && PATH=$(TOOLS):$$PATH buf generate
+	@$(GO_TEST) ./cmd/osctl -run Reference -update
 
 $(TOOLS)/buf $(TOOLS)/golangci-lint $(TOOLS)/protoc-gen-go-grpc &: hack/tools/go.mod
 	@echo "Compiling the tools of hack/tools"
