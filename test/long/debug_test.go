@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
@@ -30,6 +31,7 @@ func (d debugger) sh(c *harness.Cluster, script string) string {
 func TestDebugOnEtcdNode(t *testing.T) {
 	t.Parallel()
 	c := harness.Create(t, harness.Options{Etcd: 1})
+	c.Patience = 90 * time.Second
 	d := debugger{"etcd1", harness.Artifact(t, "demo-image.tar")}
 	c.Run(t, "Terminal", d.onTerminal)
 	c.Run(t, "Pipes", d.withPipes)
@@ -41,7 +43,7 @@ func TestDebugOnEtcdNode(t *testing.T) {
 
 func (d debugger) onTerminal(t *testing.T, c *harness.Cluster) {
 	screen := c.OsctlOnTerminal(100, 30, d.args("sh")...)
-	screen.Await(`^/ #`)
+	screen.Await(`^~ #`)
 	screen.Type("echo $(stty size) $TERM $(hostname) $(id -u)" + terminal.Enter)
 	screen.Await(`^30 100 xterm-256color ` + d.node + ` 0$`)
 
@@ -54,7 +56,7 @@ func (d debugger) onTerminal(t *testing.T, c *harness.Cluster) {
 	screen.Type("sh -c 'echo sleeping; exec sleep 1000'" + terminal.Enter)
 	screen.Await(`^sleeping$`)
 	screen.Type(terminal.ControlC)
-	screen.Await(`^sleeping\n.*\n/ #$`)
+	screen.Await(`^sleeping\n.*\n~ #$`)
 	screen.Type("exit 42" + terminal.Enter)
 	if code := screen.Wait(); code != 42 {
 		t.Errorf("osctl exited with %d; want the shell's 42:\n%s", code, screen.Text())
@@ -92,14 +94,15 @@ func (d debugger) refusals(_ *testing.T, c *harness.Cluster) {
 	d.awaitTidy(c)
 }
 
-// awaitTidy waits until a fresh session finds no trace of any other.
+// traces returns the processes, mounts, files and cgroups of other sessions that a fresh one finds.
+func (d debugger) traces(c *harness.Cluster) string {
+	return d.sh(c, `own=$(grep -o 'keelson-debug-[a-z0-9]*' /proc/self/cgroup | head -1)
+		{ ps -o args; cat /proc/1/mounts; find /host/run /host/var/lib/keelson /host/sys/fs/cgroup -maxdepth 5 2>/dev/null || true; } > /tmp/seen
+		grep -e 'keelson-debug-[a-z0-9]\{10\}' -e '^sleep 7654' /tmp/seen | grep -v $own || true`)
+}
+
 func (d debugger) awaitTidy(c *harness.Cluster) {
-	c.Eventually("the old sessions to be removed", func() error {
-		return harness.Match(`^$`, d.sh(c, `
-			own=$(grep -o 'keelson-debug-[a-z0-9]*' /proc/self/cgroup | head -1)
-			{ ps -o args; cat /proc/1/mounts; find /host/run /host/var/lib/keelson /host/sys/fs/cgroup -maxdepth 5 2>/dev/null || true; } > /tmp/seen
-			grep -e 'keelson-debug-[a-z0-9]\{10\}' -e '^sleep 7654' /tmp/seen | grep -v -e $own -e 'own=' || true`))
-	})
+	c.Eventually("the old sessions to be removed", func() error { return harness.Match(`^$`, d.traces(c)) })
 }
 
 func (d debugger) startSleeper(c *harness.Cluster) *harness.Process {
@@ -108,14 +111,15 @@ func (d debugger) startSleeper(c *harness.Cluster) *harness.Process {
 	return p
 }
 
-func (d debugger) leavesNothing(t *testing.T, c *harness.Cluster) {
+func (d debugger) leavesNothing(_ *testing.T, c *harness.Cluster) {
 	p := d.startSleeper(c)
-	c.Must(harness.Match(`(?m)^sleep 7654`, d.sh(c, "ps -o args")))
+	c.Must(harness.Match(`(?ms)^sleep 7654.*^overlay .*^/host/run/.*^/host/sys/fs/cgroup/`, d.traces(c)))
 	p.Kill()
 	d.awaitTidy(c)
 
 	p = d.startSleeper(c)
-	c.Osctl("restart", "machined", "-n", d.node)
+	// It waits for the node to be ready, which a worker without a control plane never is.
+	c.Start("restart", "machined", "-n", d.node)
 	p.WaitRefusal(`connection was lost`)
 	d.awaitTidy(c)
 

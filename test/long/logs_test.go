@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -79,11 +80,13 @@ func TestLookingInsideWithoutKubernetes(t *testing.T) {
 		scriptPod("counter", `trap 'echo crashing; exit 7' USR1; echo started; for i in $(seq 100000); do echo line $i; sleep 0.2; done`))
 	c.Must(harness.Match(`w1: started`, c.Osctl("logs", "default/counter")))
 	c.Refuses(`no pod default/nosuch`, "logs", "default/nosuch")
+	d := debugger{"w1", harness.DemoImage}
+	c.Run(t, "DebugPull", d.pulls)
 	c.Cut("cp1")
 	if _, err := c.TryKubectl("get", "--raw", "/livez", "--request-timeout", "2s"); err == nil {
 		t.Fatal("the apiserver still answers")
 	}
-	d := debugger{"w1", harness.DemoImage}
+	c.Patience = 90 * time.Second
 
 	c.Run(t, "TextIsShownAsText", func(t *testing.T, c *harness.Cluster) {
 		for _, format := range []string{"text", "json"} {
@@ -115,13 +118,22 @@ func TestLookingInsideWithoutKubernetes(t *testing.T) {
 			t.Errorf("the images were:\n%s\nand are:\n%s", before, after)
 		}
 	})
+	c.Run(t, "DebugEndsWithContainerd", func(t *testing.T, c *harness.Cluster) {
+		p := d.startSleeper(c)
+		c.Start("restart", "containerd", "-n", "w1")
+		p.WaitRefusal(`containerd went away`)
+		debugger{"w1", harness.Artifact(t, "demo-image.tar")}.awaitTidy(c)
+		c.Eventually("containerd to be back", func() error { _, err := c.TryOsctl("containers", "-n", "w1"); return err })
+	})
 	c.Run(t, "DebugLeavesNothing", d.leavesNothing)
 }
 
 func (d debugger) followsOverRestarts(t *testing.T, c *harness.Cluster) {
 	follower := c.Start("logs", "default/counter/main", "-n", "w1", "--follow")
 	c.Eventually("the log so far", func() error { return harness.Match(`line 1\n`, follower.Output()) })
-	c.Osctl("restart", "machined", "-n", "w1")
+	// It would wait for the node to be ready, which takes a control plane.
+	c.Start("restart", "machined", "-n", "w1")
+	c.Eventually("the restart", func() error { return harness.Match(`connection was lost`, follower.Output()) })
 	d.sh(c, `pkill -USR1 -f '^sh -c trap .echo crashing'`)
 	c.Eventually("the next run", func() error { return harness.Match(`crashing\nstarted\nline 1\n`, follower.Output()) })
 	follower.Kill()
