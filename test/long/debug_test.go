@@ -79,6 +79,7 @@ func (d debugger) withPipes(t *testing.T, c *harness.Cluster) {
 	if stdout != string(data) || !strings.HasSuffix(stderr, "complaint\n") || code != 3 {
 		t.Errorf("got %d of %d bytes, exit code %d, and %q", len(stdout), len(data), code, stderr)
 	}
+	c.Must(harness.Match(`Debug.*image=\S*demo.*echo complaint`, c.Osctl("audit", "-n", d.node)))
 	c.Must(harness.Match(`^/usr/bin/init\nsame network\nLISTEN\nmounted\n$`, d.sh(c, `
 		readlink /proc/1/exe
 		[ $(readlink /proc/1/ns/net) = $(readlink /proc/self/ns/net) ] && echo same network

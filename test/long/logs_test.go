@@ -134,7 +134,7 @@ func (d debugger) followsOverRestarts(t *testing.T, c *harness.Cluster) {
 	// It would wait for the node to be ready, which takes a control plane.
 	c.Start("restart", "machined", "-n", "w1")
 	c.Eventually("the restart", func() error { return harness.Match(`connection was lost`, follower.Output()) })
-	d.sh(c, `pkill -USR1 -f '^sh -c trap .echo crashing'`)
+	d.sh(c, `kill -USR1 $(ps -o pid,args | awk '/^ *[0-9]+ sh -c trap .echo crashing/ { print $1; exit }')`)
 	c.Eventually("the next run", func() error { return harness.Match(`crashing\nstarted\nline 1\n`, follower.Output()) })
 	follower.Kill()
 	previous := c.Osctl("logs", "default/counter", "-n", "w1", "--previous")

@@ -62,7 +62,8 @@ func (s *Server) Debug(stream containersv1.ContainerService_DebugServer) error {
 	slog.Info("debug session opened", "id", id, "image", d.start.GetImage())
 	code, err := s.serve(ctx, d)
 	if err != nil {
-		slog.Info("debug session cut short", "id", id, "error", err)
+		// The error may quote the command, and readers get this log.
+		slog.Info("debug session cut short", "id", id)
 		return refusal(err)
 	}
 	slog.Info("debug session closed", "id", id, "exit", code)
