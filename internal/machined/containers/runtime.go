@@ -123,12 +123,14 @@ func startRuntime(ctx context.Context, dir string) (runtime, error) {
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin"}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = logs.Node.Log(ownLog), logs.Node.Log(ownLog), time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	exited := make(chan error, 1)
+	var exit error
+	exited := make(chan struct{})
 	go func() {
 		// The signal comes when the starting thread ends, so that has to last.
 		goruntime.LockOSThread()
 		defer goruntime.UnlockOSThread()
-		exited <- cmd.Run()
+		defer close(exited)
+		exit = cmd.Run()
 	}()
 	stop := func() {
 		kill()
@@ -141,9 +143,9 @@ func startRuntime(ctx context.Context, dir string) (runtime, error) {
 			return runtime{Client: c, stop: stop}, nil
 		}
 		select {
-		case err := <-exited:
+		case <-exited:
 			kill()
-			return runtime{}, fmt.Errorf("the session's containerd has ended (%w); see: osctl logs %s", err, ownLog)
+			return runtime{}, fmt.Errorf("the session's containerd has ended (%v); see: osctl logs %s", exit, ownLog)
 		case <-ctx.Done():
 			stop()
 			return runtime{}, fmt.Errorf("the session's containerd does not answer; see: osctl logs %s", ownLog)
