@@ -31,8 +31,20 @@ func TestLookingInside(t *testing.T) {
 		c.Refuses("may hold key material", "cat", "/system/state/config.json", "-n", "etcd1")
 		c.Refuses("there is no /none", "ls", "/none")
 	})
-	c.Run(t, "cat on a terminal", func(t *testing.T, c *harness.Cluster) {
-		catsAProgram(t, c)
+	c.Run(t, "on a terminal", func(t *testing.T, c *harness.Cluster) {
+		program := []string{"cat", "/lib64/ld-linux-x86-64.so.2", "-n", "etcd1"}
+		screen := c.OsctlOnTerminal(80, 24, program...)
+		if code := screen.Wait(); code != 0 || !strings.Contains(screen.Received(), "ELF") || strings.ContainsAny(screen.Received(), "\x1b\a\x00") {
+			t.Errorf("cat exits with %d, or does not show a program as text", code)
+		}
+		if !strings.Contains(c.Osctl(program...), "\x1b") {
+			t.Error("a pipe does not get the program as it is")
+		}
+		for _, args := range [][]string{{"pcap", "-n", "etcd1"}, {"support", "--to", "-"}} {
+			if screen := c.OsctlOnTerminal(120, 24, args...); screen.Wait() != 2 || !strings.Contains(screen.Text(), "cannot go to a terminal") {
+				t.Errorf("%s shows:\n%s", args[0], screen.Text())
+			}
+		}
 	})
 	c.Run(t, "pcap", func(t *testing.T, c *harness.Cluster) {
 		read := func(args ...string) string {
