@@ -133,7 +133,8 @@ func (p *plot) addNodesOwn(t *testing.T, c *harness.Cluster) {
 			p.Add("the node's identity key", ed25519.PrivateKey(key).Seed())
 		}
 	}
-	pid := c.Exec("host", "pgrep -f 'exec 3<[/]secret' | head -1")
+	read(c.Exec("host", "ls "+harness.HostRoot+"/var/lib/kubelet/pods/*/volumes/*/secret/key"))
+	pid := strings.Split(c.Exec("host", "grep -ls 'exec 3<[/]secret' /proc/[0-9]*/cmdline | head -1"), "/")[2]
 	p.paths = append(p.paths, layout.StateDir+"/config.json", "/etc/../run/keelson/proxy.env", "/var/run/keelson/proxy.env")
 	for _, name := range []string{"environ", "cmdline", "mem", "fd/3", "root/secret/key", "cwd/secret/key", "task/" + pid + "/environ"} {
 		p.paths = append(p.paths, "/proc/"+pid+"/"+name)

@@ -206,7 +206,9 @@ func TestGraphvizDrawsTheGraph(t *testing.T) {
 func TestPcap(t *testing.T) {
 	l := readyLab(t, "cp1")
 	l.turnRogue("cp1")
-	packets := func(file string) int { return strings.Count(pipeThrough(t, file, "tcpdump", "-nr", "-"), "ARP, Request") }
+	packets := func(file string) int {
+		return strings.Count(pipeThrough(t, file, "tcpdump", "-nr", "-"), "ARP, Request")
+	}
 	counted := l.start("pcap", "--count", "2").exits(cli.ExitOK)
 	contains(t, counted.stderr.String(), "Captured 2 packets", "dropped 5")
 	if got := packets(counted.stdout.String()); got != 2 {
@@ -267,8 +269,10 @@ func TestSupportKeepsANodesNamesInItsFolder(t *testing.T) {
 	pipeThrough(t, run.stdout.String(), "tar", "-xzC", folder)
 	logs, err := filepath.Glob(folder + "/support-lab-*/nodes/cp1/logs/*")
 	l.must(err)
-	if want := len(escapingNames) + len([]string{"services", "init", "kernel", "machined"}); len(logs) != want {
-		t.Errorf("%d logs were unpacked; want %d: %q", len(logs), want, logs)
+	// Only the usual logs have plain names.
+	odd := slices.DeleteFunc(logs, regexp.MustCompile(`/[-a-z]+\.log$`).MatchString)
+	if want := len(escapingNames); len(odd) != want {
+		t.Errorf("%d logs were unpacked; want %d: %q", len(odd), want, odd)
 	}
 	if strays := pipeThrough(t, "", "find", top, "-type", "f", "!", "-path", folder+"/support-lab-*/*"); strays != "" {
 		t.Errorf("outside the folder:\n%s", strays)

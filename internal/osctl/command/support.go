@@ -35,6 +35,7 @@ archive has the others, and the command exits with 1.`,
 			}
 			request := support.Request{
 				Cluster: t.project.Cluster.Name, Time: time.Now(), Nodes: t.nodes, Connect: t.router.Connect, Progress: cli.NewProgress(cmd.ErrOrStderr()),
+				Logs: append([]string{"init", "kernel"}, services...),
 				Findings: func(ctx context.Context, w io.Writer) error {
 					return doctor.Print(w, doctor.Run(ctx, t.project, t.router, nil))
 				},

@@ -27,13 +27,13 @@ var files = []string{"/etc/hosts", "/etc/resolv.conf", "/proc/diskstats", "/proc
 
 // gather begins with what a node answers from memory, and ends with what needs
 // containerd. So whatever hangs costs the least.
-func (v *visit) gather(ctx context.Context) {
+func (v *visit) gather(ctx context.Context, logs []string) {
 	v.save(ctx, v.status, "status.json")
 	graph := inspect.Graph(false)
 	v.save(ctx, v.list(graph, graph.PrintTable), "graph.txt")
 	v.save(ctx, v.list(graph, inspect.PrintDOT), "graph.dot")
 	services := v.saveResources(ctx)
-	for _, name := range append(services, "init", "kernel", "machined") {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(logs, services)))) {
 		v.save(ctx, v.log(name, 0), "logs", name+".log")
 		v.save(ctx, v.log(name, -1), "logs-previous-boot", name+".log")
 	}
@@ -100,13 +100,11 @@ func (v *visit) saveResources(ctx context.Context) (services []string) {
 		return ids
 	}
 	for _, kind := range save("kinds") {
-		// One that is off has only a spec, and one from before a restart of machined may have only a status.
-		if ids := save(kind); kind == "servicespecs" || kind == "services" {
-			services = append(services, ids...)
+		if ids := save(kind); kind == "services" {
+			services = ids
 		}
 	}
-	slices.Sort(services)
-	return slices.Compact(services)
+	return services
 }
 
 func (v *visit) log(name string, boot int32) func(context.Context, io.Writer) error {

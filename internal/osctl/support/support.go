@@ -70,6 +70,8 @@ type Request struct {
 	Cluster string
 	Time    time.Time
 	Nodes   []string
+	// Logs are asked for beside those of the services that run. One that never got to start has a log of the boot before.
+	Logs    []string
 	Connect func(ctx context.Context, node string) (*client.Client, error)
 	// Findings writes those of the doctor.
 	Findings func(ctx context.Context, w io.Writer) error
@@ -119,7 +121,7 @@ func (v *visit) run(ctx context.Context, r Request) {
 	}
 	defer reach.Close(v.client)
 	r.Progress.Step(v.Name, "gathering")
-	v.gather(ctx)
+	v.gather(ctx, r.Logs)
 	r.Progress.Step(v.Name, fmt.Sprintf("gathered %d files", v.Files))
 }
 
