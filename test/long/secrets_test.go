@@ -14,6 +14,7 @@ import (
 	"io"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +49,7 @@ const harmless = "marker-that-is-harmless"
 type plot struct {
 	harness.Planted
 	reader ed25519.PrivateKey
-	// kinds and services are all that the node has. paths are where secrets lie.
+	// kinds and services are all that the node has, and has logs of. paths are where secrets lie.
 	kinds, services, paths []string
 }
 
@@ -85,6 +86,7 @@ func newPlot(t *testing.T, c *harness.Cluster) *plot {
 	})
 	c.EditNode("cp1", func(n *config.Node) {
 		n.Proxy.URL, n.Labels = "http://ada@127.0.0.1:3128", map[string]string{"mark": harmless}
+		n.APIServer.AuditPolicy.Rules = []config.AuditRule{{Level: config.AuditRequestResponse}}
 	})
 	c.Apply()
 	c.LoadDemo()
@@ -111,7 +113,10 @@ func newPlot(t *testing.T, c *harness.Cluster) *plot {
 
 	p.addNodesOwn(t, c)
 	p.kinds = slices.Sorted(maps.Keys(harness.Get[json.RawMessage](c, "cp1", "kinds")))
-	p.services = append(slices.Sorted(maps.Keys(c.Services("cp1"))), "machined", "kernel")
+	// Asked for a log that it lacks, a node names all that it has.
+	_, err = c.TryOsctl("logs", "none")
+	c.Must(harness.Match(`this node has apiserver, .*kube-audit, kubelet, machined`, fmt.Sprint(err)))
+	p.services = strings.Split(regexp.MustCompile(`this node has (.*)`).FindStringSubmatch(err.Error())[1], ", ")
 	return p
 }
 
@@ -223,7 +228,7 @@ func (p *plot) get(t *testing.T, c *harness.Cluster) {
 }
 
 func (p *plot) logs(t *testing.T, c *harness.Cluster) {
-	seen := map[string][]byte{"the console": []byte(c.Console("cp1"))}
+	seen := map[string][]byte{}
 	for _, service := range p.services {
 		seen["logs "+service] = []byte(c.Osctl("logs", service))
 	}

@@ -28,7 +28,7 @@ var readable = []place{
 	{mount: "/run", names: `keelson/etc/(hostname|hosts|machine-id|resolv\.conf)|keelson/(boot-disk|boot-slot|trial-waits|links\.json|sysctls\.json)|` +
 		`keelson/logs/[-\w]+\.log(\.\d+)?|keelson/pki/[-\w]+/[-\w]+-ca\.pem|keelson/services/(containerd/config\.toml|kubelet/config\.json)|` +
 		`cni/networks/[-\w]+/[0-9a-f.:]+`},
-	{mount: layout.DataDir, names: `log/keelson/(trial/)?[-\w]+\.log(\.\d+)?|lib/keelson/etc-cni/net\.d/10-keelson\.conflist|` +
+	{mount: layout.DataDir, names: `log/keelson/(trial/|boots-v1/\d+/)?[-\w]+\.log(\.\d+)?|lib/keelson/etc-cni/net\.d/10-keelson\.conflist|` +
 		`lib/kubelet/(cpu|memory)_manager_state|lib/kubelet/pods/[-\w]+/etc-hosts`},
 	{mount: layout.StateDir, names: `(clock|cluster|servers)\.json`},
 	{mount: layout.MetaDir, names: `upgrade\.json`},
