@@ -27,9 +27,9 @@ func (s *Server) Sockets(_ context.Context, request *inspectv1.SocketsRequest) (
 	if err != nil {
 		return nil, cannot("list the sockets", err)
 	}
-	tcp4, err1 := kernel.NetTCP()
+	tcp4, err1 := kernel.NetTCP() //nolint:staticcheck // Netlink needs a module, which a node in namespaces cannot load.
 	udp4, err2 := kernel.NetUDP()
-	tcp6, err3 := kernel.NetTCP6()
+	tcp6, err3 := kernel.NetTCP6() //nolint:staticcheck // As above.
 	udp6, err4 := kernel.NetUDP6()
 	// A kernel without IPv6 has no tables for it.
 	if err := cmp.Or(err1, err2, err3, err4); err != nil && !errors.Is(err, fs.ErrNotExist) {

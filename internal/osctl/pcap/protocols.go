@@ -69,7 +69,9 @@ func (d direction) of(source, destination test) test {
 
 // inNetwork returns nil if the protocol has no addresses of that family.
 func inNetwork(protocol string, d direction, prefix netip.Prefix) test {
-	ends := func(source, destination uint32) test { return d.of(within(source, prefix), within(destination, prefix)) }
+	ends := func(source, destination uint32) test {
+		return d.of(within(source, prefix), within(destination, prefix))
+	}
 	ipv4, arp := all(isIPv4, ends(12, 16)), all(etherType.is(typeARP), ends(14, 24))
 	if prefix.Addr().Is6() {
 		ipv6 := all(isIPv6, ends(8, 24))

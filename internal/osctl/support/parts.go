@@ -53,7 +53,7 @@ func (v *visit) gather(ctx context.Context, logs []string) {
 	}
 }
 
-func printMessage(w io.Writer, print func(io.Writer, any) error, message proto.Message, err error) error {
+func printMessage(w io.Writer, show func(io.Writer, any) error, message proto.Message, err error) error {
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func printMessage(w io.Writer, print func(io.Writer, any) error, message proto.M
 	if err != nil {
 		return err
 	}
-	return print(w, json.RawMessage(encoded))
+	return show(w, json.RawMessage(encoded))
 }
 
 func (v *visit) status(ctx context.Context, w io.Writer) error {
@@ -69,13 +69,13 @@ func (v *visit) status(ctx context.Context, w io.Writer) error {
 	return printMessage(w, cli.PrintJSON, reply, err)
 }
 
-func (v *visit) list(l inspect.Listing, print func(io.Writer, []inspect.Row) error) func(context.Context, io.Writer) error {
+func (v *visit) list(l inspect.Listing, show func(io.Writer, []inspect.Row) error) func(context.Context, io.Writer) error {
 	return func(ctx context.Context, w io.Writer) error {
 		rows, err := l.Fetch(ctx, v.client.Conn(), v.Name)
 		if err != nil {
 			return err
 		}
-		return print(w, rows)
+		return show(w, rows)
 	}
 }
 
