@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -286,12 +287,8 @@ func (p *plot) calls(t *testing.T, c *harness.Cluster) {
 		for i := range file.Services().Len() {
 			for methods, j := file.Services().Get(i).Methods(), 0; j < methods.Len(); j++ {
 				method := methods.Get(j)
-				for _, request := range requestsOf(method, words) {
-					answer, code := tryCall(t.Context(), conn, method, request)
-					if code == codes.PermissionDenied || code == codes.Unimplemented {
-						break
-					}
-					seen[string(method.Name())] = append(seen[string(method.Name())], answer...)
+				if answers, allowed := tryMethod(t.Context(), conn, method, words); allowed {
+					seen[string(method.FullName())] = answers
 				}
 			}
 		}
@@ -300,7 +297,22 @@ func (p *plot) calls(t *testing.T, c *harness.Cluster) {
 	p.check(t, seen)
 	allowed := strings.Join(slices.Sorted(maps.Keys(seen)), " ")
 	t.Logf("a reader may call: %s", allowed)
-	c.Must(harness.Match(`ConfigHistory .*Get GetConfig .*ListContainers .*Logs .*Processes`, allowed))
+	c.Must(harness.Match(`ListContainers .*Processes .*ConfigHistory .*Get .*GetConfig .*Logs`, allowed))
+}
+
+// tryMethod sends its requests at once, as a stream that never ends takes its whole time for each.
+func tryMethod(ctx context.Context, conn *client.Client, method protoreflect.MethodDescriptor, words []string) (all []byte, allowed bool) {
+	requests := requestsOf(method, words)
+	answers, code := make([][]byte, len(requests)), codes.OK
+	if answers[0], code = tryCall(ctx, conn, method, requests[0]); code == codes.PermissionDenied || code == codes.Unimplemented {
+		return nil, false
+	}
+	var calls sync.WaitGroup
+	for i := 1; i < len(requests); i++ {
+		calls.Go(func() { answers[i], _ = tryCall(ctx, conn, method, requests[i]) })
+	}
+	calls.Wait()
+	return slices.Concat(answers...), true
 }
 
 // requestsOf returns the empty request, and those with one field set.
@@ -332,7 +344,7 @@ func requestsOf(method protoreflect.MethodDescriptor, words []string) []proto.Me
 func tryCall(ctx context.Context, conn *client.Client, method protoreflect.MethodDescriptor, request proto.Message) (answers []byte, _ codes.Code) {
 	limit := time.Minute
 	if method.IsStreamingServer() {
-		limit = 5 * time.Second
+		limit = 10 * time.Second
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
