@@ -80,7 +80,7 @@ func TestALostAddressComesBack(t *testing.T) {
 // TestALockedNodeHasTheLinksThatItKept boots without its TPM's key, and so with only the links on META.
 func TestALockedNodeHasTheLinksThatItKept(t *testing.T) {
 	const node = "etcd1"
-	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1, Blank: true, Flags: []string{"--secure-boot", "--tpm"}})
+	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1, Blank: true, Flags: []string{"--boot", "iso", "--secure-boot", "--tpm"}})
 	c.Patience = 6 * time.Minute
 	c.EditNode(node, func(n *config.Node) { n.Encryption = config.EncryptionTPM })
 	c.Apply()
