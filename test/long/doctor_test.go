@@ -67,19 +67,17 @@ func diagnosed(findings []doctor.Finding, check, nodes, cause string) error {
 }
 
 // follow runs the command of a finding as it stands.
-func follow(t *testing.T, c *harness.Cluster, f doctor.Finding, flags ...string) string {
+func follow(t *testing.T, c *harness.Cluster, f doctor.Finding) string {
 	t.Helper()
-	words := append(strings.Fields(f.Command), flags...)
-	if words[0] == "kubectl" {
-		return c.Kubectl(words[1:]...)
-	}
-	return c.Osctl(words[1:]...)
+	return c.Osctl(strings.Fields(f.Command)[1:]...)
 }
 
 func checkNoFinding(t *testing.T, c *harness.Cluster) {
 	t.Helper()
-	if findings := examine(t, c); len(findings) > 0 {
-		t.Fatalf("findings on a healthy cluster: %+v", findings)
+	for range 20 {
+		if findings := examine(t, c); len(findings) > 0 {
+			t.Fatalf("findings on a healthy cluster: %+v", findings)
+		}
 	}
 }
 
@@ -301,6 +299,19 @@ func TestDoctorOnKubernetes(t *testing.T) {
 	})
 }
 
+func TestDoctorOnOtherNetworks(t *testing.T) {
+	t.Run("IPv6", func(t *testing.T) {
+		c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1, Flags: []string{"--ip-family", "ipv6"}})
+		stageFaults(t, c, []stagedFault{{"PodNetworkBlocked", podNetworkBlocked}})
+	})
+	t.Run("NAT", func(t *testing.T) {
+		c := harness.Create(t, harness.Options{ControlPlanes: 1})
+		c.Osctl("cluster", "add", "w1", "--roles", "worker", "--nat", "--bundle")
+		c.WaitReady()
+		checkNoFinding(t, c)
+	})
+}
+
 func podNetworkBlocked(t *testing.T, c *harness.Cluster) {
 	open := c.DropPort("w1", unix.IPPROTO_UDP, 8472)
 	// Answers take the same port, so the end that drops cannot be told.
@@ -329,7 +340,11 @@ func crashingPod(t *testing.T, c *harness.Cluster) {
 	pod.Spec.Containers[0].Command = []string{"sh", "-c", "echo my last words; exit 3"}
 	c.Must(c.API().Create(c.Context(), harness.Namespace+"/pods", pod))
 	f := awaitDiagnosis(t, c, "crash-loop", "w1", `main of pod default/crashing keeps exiting, last with status 3`)
-	c.Must(harness.Match("my last words", follow(t, c, f)))
+	// The container may have just been started again.
+	c.Eventually("its last words", func() error {
+		out, err := c.TryKubectl(strings.Fields(f.Command)[1:]...)
+		return errors.Join(err, harness.Match("my last words", out))
+	})
 	c.Kubectl("delete", "pod", pod.Name, "--wait=false")
 }
 
