@@ -18,6 +18,9 @@ import (
 	"github.com/keelson-os/keelson/test/harness"
 )
 
+// accessSysctl belongs to a node's own namespaces.
+const accessSysctl = "net.ipv4.tcp_keepalive_time"
+
 func TestAccess(t *testing.T) {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -30,6 +33,8 @@ func TestAccess(t *testing.T) {
 	c.Run(t, "Reader", readerReads)
 	c.Run(t, "Operator", operatorRestarts)
 	c.Run(t, "Backup", backupRoleCopies)
+	c.Run(t, "LookingInside", adminLooksInside)
+	c.Run(t, "StagedSettings", stagedSettingsGoWithTheirSigner)
 	c.Run(t, "Revocation", revocationHoldsAtOnce)
 	c.Run(t, "Grpcurl", func(t *testing.T, c *harness.Cluster) { grpcurlWorks(t, c, published.String()) })
 }
@@ -46,17 +51,16 @@ func wantAudited(c *harness.Cluster, node, words string) {
 }
 
 func signerInCI(t *testing.T, c *harness.Cluster) {
-	const sysctl = "net.ipv4.tcp_keepalive_time"
 	job := c.Admit("ci", "signer")
 	job.Edit(func(file *config.Cluster) {
 		for name, node := range file.Nodes {
-			node.Sysctls = map[string]string{sysctl: "601"}
+			node.Sysctls = map[string]string{accessSysctl: "601"}
 			file.Nodes[name] = node
 		}
 	})
 	job.Shell(harness.DocCommands(t, "access.md", "apply-config --dry-run"), append(job.Env, "OSCTL_HOME="+job.Home)...)
 	for _, node := range c.NodesWhere(config.Roles.Server) {
-		c.Must(harness.Match(sysctl+`":"601"`, c.Osctl("get", "sysctls", "-n", node, "-o", "json")))
+		c.Must(harness.Match(accessSysctl+`":"601"`, c.Osctl("get", "sysctls", "-n", node, "-o", "json")))
 	}
 	wantAudited(c, "etcd2", `ci ApplyConfig ok settings=\d`)
 	c.Must(os.WriteFile(c.File(), harness.ReadFile(t, job.File()), 0o600))
@@ -101,14 +105,63 @@ func readerReads(_ *testing.T, c *harness.Cluster) {
 	c.Must(harness.Match(`etcd`, rita.Osctl("get", "services")))
 	c.Must(harness.Match(`audit.*ApplyConfig.*grant=rita:reader`, rita.Osctl("logs", "machined", "-n", "etcd1")))
 	c.Must(harness.Match(`rita +reader +\S+ +all`, rita.Osctl("access", "list")))
+	for _, command := range []string{"history", "processes", "graph"} {
+		rita.Osctl(command, "-n", "etcd1")
+	}
+	// A busy machine may give the doctor something to find.
+	findings, _ := rita.TryOsctl("doctor", "-o", "json")
+	c.Must(harness.Match(`"findings"`, findings))
+	screen := rita.OsctlOnTerminal(140, 40, "dashboard")
+	screen.Await(`3 of 3 nodes ready +etcd: 3 of 3 voters healthy`, `Log \[machined\].*\n.*\w`)
+	screen.Type("q")
+	screen.Wait()
 	// Nothing of this may have asked for more than a reader gets.
 	if log := c.Osctl("audit", "--person", "rita"); strings.Contains(log, "rita") {
 		c.Must(fmt.Errorf("a reader's commands were refused calls:\n%s", log))
 	}
-	for _, args := range [][]string{{"reboot", "-n", "etcd1"}, {"restart", "etcd", "-n", "etcd1"}, {"backup", "create"}, {"audit"}} {
-		rita.Refuses(`rita has the role reader, which does not allow this`, args...)
+	// This one asks for everything, and does without what is refused.
+	rita.Osctl("support", "--to", c.TempPath("support.tar.gz"))
+	for _, args := range [][]string{
+		{"reboot"}, {"restart", "etcd"}, {"backup", "create"}, {"audit"}, {"cat", "/etc/hosts"}, {"ls", "/"},
+		{"pcap", "-w", c.TempPath("refused.pcap")}, {"debug", "--image", "tools.invalid/tools"},
+	} {
+		rita.Refuses(`rita has the role reader, which does not allow this`, append(args, "-n", "etcd1")...)
 	}
 	wantAudited(c, "etcd1", `rita RestartService refused service=etcd`)
+}
+
+func adminLooksInside(t *testing.T, c *harness.Cluster) {
+	c.Osctl("cat", "/etc/hosts", "-n", "etcd1")
+	c.Osctl("pcap", "-n", "etcd1", "-w", c.TempPath("peers.pcap"), "--count", "1")
+	wantAudited(c, "etcd1", `admin ReadFile ok path=/etc/hosts`)
+	c.Eventually("the capture's end to be recorded", func() error { return harness.Match(`Capture +ok +link=any`, c.Osctl("audit", "-n", "etcd1")) })
+
+	dora := c.Admit("dora", "admin")
+	screen := dora.OsctlOnTerminal(200, 30, "debug", "-n", "etcd1", "--image", harness.Artifact(t, "demo-image.tar"), "--", "sh", "-s", "hunter2")
+	screen.Await(`^/ #`)
+	c.Must(harness.Match(`dora +admin +Debug +unfinished .*archive=true.* -- sh -s hunter2`, c.Osctl("audit", "-n", "etcd1")))
+	if log := c.Osctl("logs", "machined", "-n", "etcd1"); strings.Contains(log, "hunter2") {
+		t.Errorf("a log that readers get has the command:\n%s", log)
+	}
+	c.Osctl("access", "revoke", "dora")
+	if code := screen.Wait(); code != 1 || !strings.Contains(screen.Text(), "is not in the node's trust.people") {
+		t.Errorf("the session ended with %d:\n%s", code, screen.Text())
+	}
+	wantAudited(c, "etcd1", `dora Debug refused`)
+}
+
+func stagedSettingsGoWithTheirSigner(t *testing.T, c *harness.Cluster) {
+	job := c.Admit("stager", "signer")
+	job.EditNode("etcd3", func(n *config.Node) { n.Sysctls = map[string]string{accessSysctl: "602"} })
+	job.Apply()
+	job.EditNode("etcd3", func(n *config.Node) { n.Sysctls = map[string]string{accessSysctl: "603"} })
+	job.Apply("--mode", "staged")
+	c.Osctl("access", "revoke", "stager")
+	c.Osctl("reboot", "-n", "etcd3")
+	if got := c.Osctl("get", "sysctls", "-n", "etcd3", "-o", "json"); !strings.Contains(got, `"602"`) {
+		t.Errorf("want the settings that were in force at the revocation, and got %s", got)
+	}
+	c.Apply()
 }
 
 func operatorRestarts(_ *testing.T, c *harness.Cluster) {
