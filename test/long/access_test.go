@@ -134,7 +134,7 @@ func adminLooksInside(t *testing.T, c *harness.Cluster) {
 	c.Osctl("cat", "/etc/hosts", "-n", "etcd1")
 	c.Osctl("pcap", "-n", "etcd1", "-w", c.TempPath("peers.pcap"), "--count", "1")
 	wantAudited(c, "etcd1", `admin ReadFile ok path=/etc/hosts`)
-	c.Eventually("the capture's end to be recorded", func() error { return harness.Match(`Capture +ok +link=any`, c.Osctl("audit", "-n", "etcd1")) })
+	c.Eventually("the capture's end to be recorded", func() error { return harness.Match(`Capture +closed +link=any`, c.Osctl("audit", "-n", "etcd1")) })
 
 	dora := c.Admit("dora", "admin")
 	screen := dora.OsctlOnTerminal(200, 30, "debug", "-n", "etcd1", "--image", harness.Artifact(t, "demo-image.tar"), "--", "sh", "-s", "hunter2")

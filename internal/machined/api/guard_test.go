@@ -114,6 +114,25 @@ func TestADebugSessionIsRecordedBeforeItRuns(t *testing.T) {
 	}
 }
 
+func TestACallerWhoHangsUpIsNoFailure(t *testing.T) {
+	running := make(chan struct{})
+	n := newGate(t, func(ctx context.Context, _ grpc.ServerStream) error {
+		close(running)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	conn := n.dial("admin")
+	n.open(conn, debugCall, &containersv1.DebugRequest{})
+	<-running
+	n.must(conn.Close())
+	for len(n.records()) < 2 {
+		time.Sleep(time.Millisecond)
+	}
+	if r := n.records()[1]; r.GetResult() != accessv1.AuditResult_AUDIT_RESULT_CLOSED {
+		t.Errorf("the record is %v", r)
+	}
+}
+
 func TestADryRunIsRecordedOnlyIfRefused(t *testing.T) {
 	n := newGate(t, func(context.Context, grpc.ServerStream) error { return nil })
 	for _, who := range []string{"signer", "reader"} {

@@ -51,6 +51,8 @@ type entry struct {
 	log    *audit.Log
 	share  string
 	people map[string]config.Person
+	// hungUp returns an error once the caller has gone.
+	hungUp func() error
 
 	// mu is needed because a handler may outlast the call of someone who was revoked.
 	mu           sync.Mutex
@@ -72,7 +74,7 @@ func (g guard) newEntry(ctx context.Context, method string, refusal error) *entr
 	if remote, ok := grpcpeer.FromContext(ctx); ok {
 		r.Address, _, _ = net.SplitHostPort(remote.Addr.String())
 	}
-	e := &entry{log: g.log, share: shareStrangers, record: r}
+	e := &entry{log: g.log, share: shareStrangers, record: r, hungUp: ctx.Err}
 	if cfg, configured := resources.Config.Get(g.graph); configured {
 		name, role, _ := cfg.Trust.Person(subject.Key)
 		r.Person, r.Role, e.people = name, string(role), cfg.Trust.People
@@ -125,11 +127,14 @@ func (e *entry) end(err error) error {
 		return err
 	}
 	e.ended, e.record.Reason = true, status.Convert(err).Message()
-	switch status.Code(err) {
-	case codes.OK:
+	switch {
+	case err == nil:
 		e.record.Result = accessv1.AuditResult_AUDIT_RESULT_OK
-	case codes.PermissionDenied:
+	case status.Code(err) == codes.PermissionDenied:
 		e.record.Result = accessv1.AuditResult_AUDIT_RESULT_REFUSED
+	// gRPC fails a send a moment before it ends the context.
+	case e.hungUp() != nil, e.record.GetReason() == "transport is closing":
+		e.record.Result, e.record.Reason = accessv1.AuditResult_AUDIT_RESULT_CLOSED, ""
 	default:
 		e.record.Result = accessv1.AuditResult_AUDIT_RESULT_FAILED
 	}

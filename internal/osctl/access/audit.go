@@ -36,6 +36,7 @@ var results = map[accessv1.AuditResult]string{
 	accessv1.AuditResult_AUDIT_RESULT_OK:          "ok",
 	accessv1.AuditResult_AUDIT_RESULT_FAILED:      "failed",
 	accessv1.AuditResult_AUDIT_RESULT_REFUSED:     "refused",
+	accessv1.AuditResult_AUDIT_RESULT_CLOSED:      "closed",
 }
 
 // Audit returns the nodes' entries, oldest first, and with a since of zero all of them. An error may come with some.

@@ -24,7 +24,8 @@ func auditCommand() *cobra.Command {
 		Long: `Show the nodes' audit logs, oldest first: every change, debug session, file read, capture,
 backup and certificate for Kubernetes, and every call that was refused. It takes an admin.
 
-A call is "unfinished" while it runs, and for good if the node stopped meanwhile.`,
+A call is "unfinished" while it runs, and for good if the node stopped meanwhile. It is
+"closed" if the caller hung up, which is how a capture ends.`,
 		Example: "  osctl audit --since 24h\n  osctl audit -n cp1 --person ada -o json",
 		Args:    cli.Args(),
 		RunE: onNodes(allNodes, func(ctx context.Context, cmd *cobra.Command, t target, _ []string) error {

@@ -31,6 +31,8 @@ const (
 	AuditResult_AUDIT_RESULT_OK          AuditResult = 1
 	AuditResult_AUDIT_RESULT_FAILED      AuditResult = 2
 	AuditResult_AUDIT_RESULT_REFUSED     AuditResult = 3
+	// The caller hung up, which is how a capture or a followed log ends.
+	AuditResult_AUDIT_RESULT_CLOSED AuditResult = 4
 )
 
 // Enum value maps for AuditResult.
@@ -40,12 +42,14 @@ var (
 		1: "AUDIT_RESULT_OK",
 		2: "AUDIT_RESULT_FAILED",
 		3: "AUDIT_RESULT_REFUSED",
+		4: "AUDIT_RESULT_CLOSED",
 	}
 	AuditResult_value = map[string]int32{
 		"AUDIT_RESULT_UNSPECIFIED": 0,
 		"AUDIT_RESULT_OK":          1,
 		"AUDIT_RESULT_FAILED":      2,
 		"AUDIT_RESULT_REFUSED":     3,
+		"AUDIT_RESULT_CLOSED":      4,
 	}
 )
 
@@ -540,12 +544,13 @@ const file_keelson_access_v1_access_proto_rawDesc = "" +
 	"\x19ServerCertificateResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12\x1f\n" +
 	"\vserver_name\x18\x02 \x01(\tR\n" +
-	"serverName*s\n" +
+	"serverName*\x8c\x01\n" +
 	"\vAuditResult\x12\x1c\n" +
 	"\x18AUDIT_RESULT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fAUDIT_RESULT_OK\x10\x01\x12\x17\n" +
 	"\x13AUDIT_RESULT_FAILED\x10\x02\x12\x18\n" +
-	"\x14AUDIT_RESULT_REFUSED\x10\x032\xcf\x02\n" +
+	"\x14AUDIT_RESULT_REFUSED\x10\x03\x12\x17\n" +
+	"\x13AUDIT_RESULT_CLOSED\x10\x042\xcf\x02\n" +
 	"\rAccessService\x12U\n" +
 	"\bAuditLog\x12\".keelson.access.v1.AuditLogRequest\x1a#.keelson.access.v1.AuditLogResponse0\x01\x12w\n" +
 	"\x14KubernetesCredential\x12..keelson.access.v1.KubernetesCredentialRequest\x1a/.keelson.access.v1.KubernetesCredentialResponse\x12n\n" +
