@@ -45,6 +45,10 @@ var linux = kernel{
 		if chain := parseChain(out); err == nil && len(chain) > 0 {
 			return chain, nil
 		}
+		// Parts of the kernel that can never be modules, such as printk, have parameters too.
+		if own := strings.ReplaceAll(name, "-", "_"); unix.Access(filepath.Join("/sys/module", own), unix.F_OK) == nil {
+			return []module{{name: own}}, nil
+		}
 		return nil, wait.Fault("this image has no kernel module %s; correct the name, or build an image with KERNEL_MODULES=%[1]s", name)
 	},
 	load: func(ctx context.Context, name string, parameters []string) error {
