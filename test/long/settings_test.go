@@ -45,6 +45,9 @@ func TestSettingsComeAndGo(t *testing.T) {
 	c.Must(err)
 	file.Defaults.APIServer.OIDC = []config.OIDCIssuer{{
 		Issuer: trial.issuer.URL, CA: trial.issuer.CA, Audiences: []string{"kubernetes"}, UsernameClaim: "email", GroupsClaim: "groups",
+	}, {
+		// One that is down holds nothing up.
+		Issuer: "https://127.0.0.1:1", Audiences: []string{"kubernetes"},
 	}}
 	set := func(c *harness.Cluster, n config.Node) { c.EditNode("cp1", func(own *config.Node) { *own = n }) }
 
@@ -64,8 +67,13 @@ func TestSettingsComeAndGo(t *testing.T) {
 		}
 	})
 	c.Run(t, "Undone", func(t *testing.T, c *harness.Cluster) {
+		orphan := harness.DemoPod("orphan", "cp1")
+		orphan.Spec.RuntimeClassName = new("apart")
+		c.RunPods(orphan)
 		set(c, plain)
 		c.Apply()
+		// A pod can still be ended once its runtime is gone from the config.
+		c.Kubectl("delete", "pod", orphan.Name, "--timeout=90s")
 		trial.check(t, c, false)
 		if restarts := c.WaitPod("bystander").Status.ContainerStatuses[0].RestartCount; restarts > 0 {
 			t.Errorf("a pod was restarted %d times", restarts)
