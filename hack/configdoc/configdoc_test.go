@@ -74,7 +74,7 @@ func TestTheSchemaAgreesWithTheParser(t *testing.T) {
 	}
 	for line, good := range map[string]bool{
 		"labels: {version: 1.10, on: true, empty: }":                                   true,
-		"install: {wipe: no}":                                                         true,
+		"install: {wipe: no}":                                                          true,
 		"kernelModules: {nbd: , dummy: {parameters: {numdummies: 2}}}":                 true,
 		"kubelet: {config: {maxPods: 5, clusterDNS: null, logging: {notYetKnown: 1}}}": true,
 

@@ -50,7 +50,7 @@ type scalarForm struct {
 // not by YAML's guess, so 1.10 is good as text, and "yes" as a switch.
 var scalarForms = map[string]scalarForm{
 	"string":      {"text", []string{"string", "number", "boolean"}, ""},
-	"bool":        {"true or false", []string{"boolean", "string"}, "^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)$"},
+	"bool":        {"true or false", []string{"boolean", "string"}, "^(true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF)$"},
 	"int":         {"number", []string{"integer", "string"}, "^[-+]?[0-9]+$"},
 	"Duration":    {"duration", []string{"string"}, "^([0-9.]+d|([0-9.]+(ns|us|µs|ms|s|m|h))+)$"},
 	"Addr":        {"IP address", []string{"string"}, "^[0-9A-Fa-f:.]+$"},
