@@ -48,8 +48,8 @@ test-boot: build ## The real image in QEMU
 test-long: ## The slow suite. Needs root, or uses sudo
 	@hack/install-packages.sh build run test
 	@$(MAKE) build
-	@$(MAKE) seaweedfs || echo "Going on. The tests that need an S3 server will fail."
-	@$(GO_TEST) -v -timeout 4h -run '$(value RUN)' $(AS_ROOT) ./test/long
+	@$(MAKE) --keep-going seaweedfs grpcurl promtool || echo "Going on. The tests that need that program will fail."
+	@$(GO_TEST) -v -timeout 8h -run '$(value RUN)' $(AS_ROOT) ./test/long
 
 # The unit tests run each target's seeds, and what it has found, from testdata/fuzz.
 FUZZED := $(MACHINERY)/config $(MACHINERY)/document internal/backup internal/bootentry
@@ -61,13 +61,26 @@ fuzz: ## Fuzz each of our parsers for FUZZTIME (default 10m)
 		(cd $$package && $(GO_TEST) -run '^$$' -fuzz '$(value RUN)' -fuzztime $(FUZZTIME) -fuzzminimizetime 100x); \
 	done
 
-.PHONY: seaweedfs
+.PHONY: seaweedfs grpcurl promtool
 seaweedfs: $(TOOLS)/seaweedfs/bin/weed ## The S3 server of the slow suite, from conda-forge. Needs micromamba
+grpcurl: $(TOOLS)/grpcurl/bin/grpcurl ## Its gRPC client, likewise
+promtool: $(TOOLS)/promtool ## Its checker of alerts, from Debian
+
+# $(call conda,NAME,VERSION) installs a package of conda-forge in $(TOOLS)/NAME.
+define conda
+@command -v micromamba >/dev/null || { echo "$(1) is installed with micromamba, which is not in PATH. Install that, or put a $(@F) of your own at $@" >&2; exit 1; }
+@echo "Installing $(1) from conda-forge"
+@micromamba create -y -q -p $(TOOLS)/$(1) --override-channels -c conda-forge $(1)=$(2)
+endef
 
 $(TOOLS)/seaweedfs/bin/weed:
-	@command -v micromamba >/dev/null || { echo "SeaweedFS is installed with micromamba, which is not in PATH. Install that, or put a weed of your own at $@" >&2; exit 1; }
-	@echo "Installing SeaweedFS from conda-forge"
-	@micromamba create -y -q -p $(TOOLS)/seaweedfs --override-channels -c conda-forge seaweedfs=4.18
+	$(call conda,seaweedfs,4.18)
+
+$(TOOLS)/grpcurl/bin/grpcurl:
+	$(call conda,grpcurl,1.9)
+
+$(TOOLS)/promtool:
+	@hack/fetch-promtool.sh $@
 
 .PHONY: lint generate
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck and buf

@@ -77,7 +77,9 @@ func changeFlagsOutOfTurn(t *testing.T, c *harness.Cluster, member string) (fini
 	pid := c.PIDs(member)[resources.Etcd]
 	c.EditNode(member, func(node *config.Node) { node.Etcd.Args = map[string]string{"snapshot-count": "12345"} })
 	apply := c.Start("apply-config", "-n", member, "--timeout", c.Patience.String())
-	c.Eventually("the change to wait", func() error { return harness.Match(`not its turn yet|waiting for another change to end`, apply.Output()) })
+	c.Eventually("the change to wait", func() error {
+		return harness.Match(`not its turn yet|waiting for another change to end`, apply.Output())
+	})
 	if now := c.PIDs(member)[resources.Etcd]; now != pid {
 		t.Errorf("etcd on %s was restarted out of turn", member)
 	}
