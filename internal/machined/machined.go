@@ -136,7 +136,6 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 	machine.Recovery = &recovery.Server{Graph: g, Etcd: clients}
 	store.Prepare = encryption.Prepare
 	machine.Installer, store.OnMedium = install.New(g, p, api.RebootFor("a boot from the disk"), os.Stdout), p.FromMedium
-	n := parts{graph: g, platform: p, machine: machine, etcd: clients, peers: peers, directory: servers, tunnel: tunnels}
 	err = g.Add(slices.Concat(
 		modules.Controllers(p),
 		disk.Controllers(p),
@@ -165,12 +164,7 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		addons.Controllers(),
 		machine.Recovery.Controllers(),
 		machine.Upgrade.Controllers(),
-		wireAccess(n),
-		wireContainers(n),
-		wireDoctor(n),
-		wireInspect(n),
-		wireStats(n),
-		wireSettings(n),
+		addInsight(machine, tunnels),
 		unattended.Controllers(p),
 		guestagent.Controllers(g, p),
 		console.Controllers(os.Stdout),

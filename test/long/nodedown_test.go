@@ -14,6 +14,7 @@ import (
 // reportingCommands ask every node, and need no more than these words.
 var reportingCommands = []string{
 	"status", "status -o json", "get services", "logs machined --tail 1", "images list", "backup list",
+	"history", "containers", "processes", "mounts", "df", "sockets", "routes", "ls /etc", "graph", "audit", "access list",
 }
 
 func TestOneNodeDown(t *testing.T) {
@@ -43,7 +44,7 @@ func TestOneNodeDown(t *testing.T) {
 // asks knows the commands that leave out the nodes of some roles.
 func asks(line, node string) bool {
 	switch line {
-	case "images list":
+	case "images list", "containers":
 		return node == "w1"
 	case "backup list":
 		return node == "etcd1"

@@ -30,10 +30,10 @@ import (
 // accessTimeout bounds the wait for a node that takes a call and never answers it.
 const accessTimeout = time.Minute
 
-func accessCommands() []*cobra.Command {
+func accessCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "access", Short: "Add, revoke and list people"}
 	cmd.AddCommand(accessRequestCommand(), accessAddCommand(), accessRevokeCommand(), accessListCommand(), accessCertificatesCommand())
-	return []*cobra.Command{cmd, auditCommand()}
+	return cmd
 }
 
 func accessRequestCommand() *cobra.Command {

@@ -32,7 +32,7 @@ type podContainer struct {
 	Reason    string    `json:"reason,omitempty"`
 }
 
-func containersCommands() []*cobra.Command {
+func containersCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "containers",
@@ -48,7 +48,7 @@ while Kubernetes is down. osctl logs takes the names that it prints.`,
 	addNodes(cmd, "all that run pods")
 	cli.AddOutput(cmd)
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "also list the earlier runs of containers that have restarted")
-	return []*cobra.Command{cmd, debugCommand()}
+	return cmd
 }
 
 func listContainers(ctx context.Context, cmd *cobra.Command, t target, all bool) error {

@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/dashboard"
 )
 
-func dashboardCommands() []*cobra.Command {
+func dashboardCommand() *cobra.Command {
 	var interval time.Duration
 	cmd := &cobra.Command{
 		Use:   "dashboard",
@@ -32,5 +32,5 @@ again. q quits.`,
 	}
 	addNodes(cmd, "all")
 	cmd.Flags().DurationVar(&interval, "interval", time.Second, "the time between two samples, and so that of one column of a graph")
-	return []*cobra.Command{cmd}
+	return cmd
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/doctor"
 )
 
-func doctorCommands() []*cobra.Command {
+func doctorCommand() *cobra.Command {
 	var registry registryFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -41,7 +41,7 @@ Kubernetes, and exits with 1 if it finds anything.`,
 	registry.add(cmd)
 	cli.AddTimeout(cmd, time.Minute)
 	cli.AddOutput(cmd)
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func printFindings(cmd *cobra.Command, findings []doctor.Finding) error {

@@ -22,7 +22,7 @@ type nodeHistory struct {
 	Configs []apply.Record `json:"configs"`
 }
 
-func historyCommands() []*cobra.Command {
+func historyCommand() *cobra.Command {
 	var generations []uint64
 	cmd := &cobra.Command{
 		Use:   "history [[FROM] GENERATION]",
@@ -63,7 +63,7 @@ them. Each node counts its own generations. Secrets are hidden.`,
 	}
 	addNodes(cmd, "all")
 	cli.AddOutput(cmd)
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 // pickRecords returns those of one generation, of which a change of trust makes

@@ -17,13 +17,6 @@ import (
 	"github.com/keelson-os/keelson/pkg/machinery/client"
 )
 
-func inspectCommands() []*cobra.Command {
-	return []*cobra.Command{
-		graphCommand(), processesCommand(), mountsCommand(), diskUsageCommand(), socketsCommand(), routesCommand(),
-		lsCommand(), catCommand(), pcapCommand(), supportCommand(),
-	}
-}
-
 // listingCommand makes cmd put one question to the nodes, and print their answers as one list.
 func listingCommand(cmd *cobra.Command, question func(args []string) (inspect.Listing, error), formats ...string) *cobra.Command {
 	output := cli.NewChoice(append([]string{"text", "json"}, formats...)...)

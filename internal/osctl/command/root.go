@@ -57,11 +57,11 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Configure", initCommand(), validateCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand())
-	group(inspectGroup, statusCommand(), getCommand(), logsCommand())
-	group(diagnoseGroup, slices.Concat(doctorCommands(), dashboardCommands(), historyCommands(), inspectCommands(), containersCommands())...)
-	group("Access", accessCommands()...)
-	root.AddCommand(schemaCommands()...)
+	group("Configure", initCommand(), validateCommand(), schemaCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand())
+	group(inspectGroup, statusCommand(), getCommand(), logsCommand(), historyCommand(), containersCommand(), processesCommand(),
+		mountsCommand(), diskUsageCommand(), socketsCommand(), routesCommand(), lsCommand(), catCommand())
+	group(diagnoseGroup, doctorCommand(), dashboardCommand(), graphCommand(), pcapCommand(), debugCommand(), supportCommand())
+	group("Access", accessCommand(), auditCommand())
 	group("Operate", restartCommand(), rebootCommand(), shutdownCommand(), resetCommand(), removeCommand(), unlockCommand(), imagesCommand())
 	group("Recover", backupCommand(), restoreCommand(), rotateCommand())
 	group("Upgrade", upgradeCommand(), rollbackCommand(), imageCommand())

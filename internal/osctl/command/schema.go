@@ -7,11 +7,10 @@ import (
 	"github.com/keelson-os/keelson/schema"
 )
 
-func schemaCommands() []*cobra.Command {
-	return []*cobra.Command{{
-		Use:     "schema",
-		GroupID: "Configure",
-		Short:   "Print the JSON Schema of the cluster file, for editors",
+func schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the JSON Schema of the cluster file, for editors",
 		Long: `Print the JSON Schema of the cluster file, with which an editor completes and explains
 its fields. Save it beside the file, and make this the file's first line:
 
@@ -19,5 +18,5 @@ its fields. Save it beside the file, and make this the file's first line:
 		Example: "  osctl schema > cluster.schema.json",
 		Args:    cli.Args(),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return printf(cmd, "%s", schema.Cluster) },
-	}}
+	}
 }
