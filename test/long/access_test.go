@@ -138,7 +138,7 @@ func adminLooksInside(t *testing.T, c *harness.Cluster) {
 
 	dora := c.Admit("dora", "admin")
 	screen := dora.OsctlOnTerminal(200, 30, "debug", "-n", "etcd1", "--image", harness.Artifact(t, "demo-image.tar"), "--", "sh", "-s", "hunter2")
-	screen.Await(`^/ #`)
+	screen.Await(`^~ #`)
 	c.Must(harness.Match(`dora +admin +Debug +unfinished .*archive=true.* -- sh -s hunter2`, c.Osctl("audit", "-n", "etcd1")))
 	if log := c.Osctl("logs", "machined", "-n", "etcd1"); strings.Contains(log, "hunter2") {
 		t.Errorf("a log that readers get has the command:\n%s", log)
@@ -161,7 +161,7 @@ func stagedSettingsGoWithTheirSigner(t *testing.T, c *harness.Cluster) {
 	if got := c.Osctl("get", "sysctls", "-n", "etcd3", "-o", "json"); !strings.Contains(got, `"602"`) {
 		t.Errorf("want the settings that were in force at the revocation, and got %s", got)
 	}
-	c.Apply()
+	c.Apply("--overwrite")
 }
 
 func operatorRestarts(_ *testing.T, c *harness.Cluster) {
