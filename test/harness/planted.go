@@ -35,7 +35,7 @@ type Planted map[string][][]byte
 func (p Planted) Add(name string, secret []byte) {
 	inHex := hex.EncodeToString(secret)
 	quoted := fmt.Sprintf("%q", secret)
-	for _, form := range []string{string(secret), inHex, strings.ToUpper(inHex), url.QueryEscape(string(secret)), strings.Trim(fmt.Sprint(secret), "[]"), quoted[1 : len(quoted)-1]} {
+	for _, form := range []string{string(secret), inHex, strings.ToUpper(inHex), url.QueryEscape(string(secret)), strings.Trim(fmt.Sprintf("%d", secret), "[]"), quoted[1 : len(quoted)-1]} {
 		if !slices.ContainsFunc(p[name], func(known []byte) bool { return string(known) == form }) {
 			p[name] = append(p[name], []byte(form))
 		}

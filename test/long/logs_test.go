@@ -155,6 +155,12 @@ func (d debugger) followsOverRestarts(t *testing.T, c *harness.Cluster) {
 func TestLookingInsideOnHardware(t *testing.T) {
 	t.Parallel()
 	c := harness.Create(t, harness.Options{QEMU: true, Etcd: 1})
+	// One file on the verified root, one on a tmpfs behind a link, and one of the kernel's.
+	for file, words := range map[string]string{"/etc/os-release": "Keelson", "/etc/hosts": "etcd1", "/proc/cmdline": "console="} {
+		c.Must(harness.Match(words, c.Osctl("cat", file)))
+	}
+	c.Refuses("may hold key material", "cat", "/dev/vda")
+	c.Must(harness.Match(`(?m) erofs .* /$`, c.Osctl("mounts")))
 	d := debugger{"etcd1", harness.Artifact(t, "demo-image.tar")}
 	d.sh(c, `echo "a word from the first boot" > /dev/kmsg; test -b /dev/vda; fallocate -l $(( $(stat -f -c '%a * %S' /host/var) - 1000000 )) /host/var/filler`)
 	stdout, stderr, code := c.OsctlWithInput("", d.args("sh", "-c", "rm /host/var/filler && echo freed")...)

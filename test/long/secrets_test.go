@@ -181,7 +181,7 @@ func (p *plot) findsThem(t *testing.T, c *harness.Cluster) {
 		t.Errorf("not found on the node: %q; want only %q", got, want)
 	}
 	secret := p.Planted["the recovery key"][0]
-	for _, form := range []string{string(secret), hex.EncodeToString(secret), fmt.Sprint(secret), "key" + base64.URLEncoding.EncodeToString(append([]byte("x"), secret...))} {
+	for _, form := range []string{string(secret), hex.EncodeToString(secret), fmt.Sprintf("%d", secret), "key" + base64.URLEncoding.EncodeToString(append([]byte("x"), secret...))} {
 		if found := p.In([]byte("before " + form + " after")); !slices.Equal(found, []string{"the recovery key"}) {
 			t.Errorf("one form of the recovery key gives %q", found)
 		}
@@ -303,7 +303,8 @@ func (p *plot) calls(t *testing.T, c *harness.Cluster) {
 // tryMethod sends its requests at once, as a stream that never ends takes its whole time for each.
 func tryMethod(ctx context.Context, conn *client.Client, method protoreflect.MethodDescriptor, words []string) (all []byte, allowed bool) {
 	requests := requestsOf(method, words)
-	answers, code := make([][]byte, len(requests)), codes.OK
+	answers := make([][]byte, len(requests))
+	var code codes.Code
 	if answers[0], code = tryCall(ctx, conn, method, requests[0]); code == codes.PermissionDenied || code == codes.Unimplemented {
 		return nil, false
 	}

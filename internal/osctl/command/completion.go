@@ -50,7 +50,7 @@ func completeArgument(cmd *cobra.Command, args []string, typed string) ([]string
 	case (word == "NODE" || word == "NODE,...") && cmd.Name() != "add":
 		return completeNodes(cmd, args, typed)
 	case word == "SERVICE" && cmd.Name() == "logs":
-		return append(slices.Clone(services), "kernel"), cobra.ShellCompDirectiveNoFileComp
+		return append(slices.Clone(services), "debug", "init", "kernel", "kube-audit"), cobra.ShellCompDirectiveNoFileComp
 	case word == "SERVICE":
 		return services, cobra.ShellCompDirectiveNoFileComp
 	case word == strings.ToLower(word):
