@@ -2,9 +2,12 @@ package long
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -37,6 +40,16 @@ func TestAccess(t *testing.T) {
 	c.Run(t, "StagedSettings", stagedSettingsGoWithTheirSigner)
 	c.Run(t, "Revocation", revocationHoldsAtOnce)
 	c.Run(t, "Grpcurl", func(t *testing.T, c *harness.Cluster) { grpcurlWorks(t, c, published.String()) })
+	c.Run(t, "GoExample", func(t *testing.T, c *harness.Cluster) { goExampleWorks(t, c, published.String()) })
+}
+
+// goExampleWorks needs the published address: the one in the cluster file exists only in the cluster's own network.
+func goExampleWorks(t *testing.T, c *harness.Cluster, address string) {
+	c.WaitReady("etcd1")
+	example := exec.CommandContext(t.Context(), "go", "run", "./examples/status", c.File(), c.IdentityFile(), "etcd1", address)
+	example.Dir = filepath.Join(harness.Checkout(t), "pkg", "machinery")
+	out, err := example.CombinedOutput()
+	c.Must(errors.Join(err, harness.Match(`^"etcd1" runs "v.*" at generation \d+; ready: true\n$`, string(out))))
 }
 
 // wantAudited finds an entry of the node by its person, call, result and detail.
@@ -122,6 +135,7 @@ func readerReads(_ *testing.T, c *harness.Cluster) {
 	// This one asks for everything, and does without what is refused.
 	rita.Osctl("support", "--to", c.TempPath("support.tar.gz"))
 	for _, args := range [][]string{
+		{"logs", "kube-audit"}, {"logs", "kube-audit", "--boot", "-1"},
 		{"reboot"}, {"restart", "etcd"}, {"backup", "create"}, {"audit"}, {"cat", "/etc/hosts"}, {"ls", "/"},
 		{"pcap", "-w", c.TempPath("refused.pcap")}, {"debug", "--image", "tools.invalid/tools"},
 	} {

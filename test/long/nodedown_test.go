@@ -3,7 +3,6 @@ package long
 import (
 	"errors"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -20,12 +19,6 @@ var reportingCommands = []string{
 func TestOneNodeDown(t *testing.T) {
 	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1, Etcd: 2})
 
-	c.Run(t, "GoExample", func(t *testing.T, c *harness.Cluster) {
-		example := exec.CommandContext(t.Context(), "go", "run", "./examples/status", c.File(), c.IdentityFile(), "w1")
-		example.Dir = filepath.Join(harness.Checkout(t), "pkg", "machinery")
-		out, err := example.CombinedOutput()
-		c.Must(errors.Join(err, harness.Match(`^"w1" runs "v.*" at generation 1; ready: true\n$`, string(out))))
-	})
 	// A worker is also looked for through the control plane, and the server is not.
 	for _, down := range []string{"w1", "etcd1"} {
 		c.Run(t, down, func(t *testing.T, c *harness.Cluster) {

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	auditLog  = "kube-audit"
+	// AuditLog is the name of the log that the apiserver's audit events go to.
+	AuditLog  = "kube-audit"
 	auditFile = "audit-policy.json"
 )
 
@@ -22,7 +23,7 @@ var secretBodies = []struct{ group, resource string }{
 func addAudit(spec *resources.Spec, flags map[string]string, policy config.AuditPolicy) error {
 	policy.APIVersion, policy.Kind, policy.Rules = "audit.k8s.io/v1", "Policy", withoutSecrets(policy.Rules)
 	text, err := json.Marshal(policy)
-	spec.Files[auditFile], spec.SideLog = string(text), auditLog
+	spec.Files[auditFile], spec.SideLog = string(text), AuditLog
 	flags["audit-policy-file"], flags["audit-log-path"] = resources.ServiceFile(resources.APIServer, auditFile), resources.SideLogPath
 	// machined bounds the log. The apiserver would try to rename the pipe.
 	flags["audit-log-maxsize"] = "0"

@@ -175,6 +175,15 @@ func (g guard) checkClaimant(cert *x509.Certificate, allowed audience) error {
 	return nil
 }
 
+// requireAdmin is for the part of a call that the call's other roles may not have.
+func requireAdmin(ctx context.Context, g *graph.Graph) error {
+	cfg, configured := resources.Config.Get(g)
+	if !configured {
+		return deny("this is for admins, and the node has no config that names any")
+	}
+	return checkPerson(cfg.Trust, identity.Describe(callerCertificate(ctx)), admins)
+}
+
 func checkPerson(trust document.Trust, subject identity.Subject, allowed audience) error {
 	if subject.Kind != identity.KindPerson {
 		return deny("the node is configured, and no longer obeys a claim code; use its cluster's file")

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/keelson-os/keelson/internal/cluster/controlplane"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/logs"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
@@ -71,6 +72,12 @@ func listKinds(kinds []graph.Info, stream machinev1.MachineService_GetServer) er
 
 // Logs implements machinev1.MachineServiceServer.
 func (m *Machine) Logs(request *machinev1.LogsRequest, stream machinev1.MachineService_LogsServer) error {
+	// It holds the commands of kubectl exec, and whatever bodies the policy asks for.
+	if request.GetService() == controlplane.AuditLog {
+		if err := requireAdmin(stream.Context(), m.Graph); err != nil {
+			return err
+		}
+	}
 	var err error
 	if request.GetBoot() != 0 {
 		err = earlierLog(request, logWriter{stream})
