@@ -86,8 +86,8 @@ func signerInCI(t *testing.T, c *harness.Cluster) {
 	job.Refuses(`trust section differs`, "apply-config")
 	job.Refuses(`secrets.age is missing|does not allow`, "access", "revoke", "admin")
 	// osctl holds back by itself, so the node is also asked without it.
-	c.Must(harness.Match(`signed by ci, whose role "signer" does not allow that`, client.Message(sendOwnTrust(job, "etcd1"))))
-	wantAudited(c, "etcd1", `ci ApplyConfig failed trust=\d+ grant=ci:admin`)
+	c.Must(harness.Match(`ci has the role signer, which does not allow this`, client.Message(sendOwnTrust(job, "etcd1"))))
+	wantAudited(c, "etcd1", `ci ApplyConfig refused trust=\d+ grant=ci:admin`)
 	if after := c.Osctl("access", "list"); after != before {
 		t.Errorf("the nodes trusted\n%s\nand now\n%s", before, after)
 	}

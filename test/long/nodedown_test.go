@@ -18,6 +18,7 @@ var reportingCommands = []string{
 
 func TestOneNodeDown(t *testing.T) {
 	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1, Etcd: 2})
+	c.Osctl("backup", "create", "-n", "cp1")
 
 	// A worker is also looked for through the control plane, and the server is not.
 	for _, down := range []string{"w1", "etcd1"} {

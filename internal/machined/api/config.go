@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/machined/config"
 	"github.com/keelson-os/keelson/internal/machined/disk"
+	"github.com/keelson-os/keelson/internal/machined/resources"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
@@ -79,6 +80,12 @@ func (m *Machine) ApplyConfig(ctx context.Context, request *machinev1.ApplyConfi
 	how, err := changeOf(request)
 	if err != nil {
 		return nil, notApplied(err)
+	}
+	// Nodes count these generations apart, so a signer could else bring one another node's older document.
+	if _, configured := resources.Config.Get(m.Graph); configured && len(update.Trust)+len(update.Secrets) > 0 {
+		if err := requireAdmin(ctx, m.Graph); err != nil {
+			return nil, err
+		}
 	}
 	// Leaving etcd cannot be undone, so it comes between a check of the update and its storing.
 	check := how

@@ -171,7 +171,7 @@ func TestOnlyTheLastConfigCounts(t *testing.T) {
 }
 
 func TestParseChain(t *testing.T) {
-	got := parseChain("insmod /lib/modules/6/kernel/drivers/md/dm-mod.ko \nbuiltin crc32\ninsmod /lib/modules/6/bonding.ko max_bonds=0\n")
+	got := parseChain("insmod /lib/modules/6/kernel/drivers/md/dm-mod.ko \nbuiltin crc32\ninsmod /lib/modules/6/bonding.ko max_bonds=0\ninsmod /lib/modules/6/after.ko\n", "bonding")
 	if want := []module{{"dm_mod", "/lib/modules/6/kernel/drivers/md/dm-mod.ko"}, {"crc32", ""}, {"bonding", "/lib/modules/6/bonding.ko"}}; !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}

@@ -9,9 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/internal/machined/wait"
@@ -42,7 +44,7 @@ var linux = kernel{
 		if _, refused := errors.AsType[*exec.ExitError](err); err != nil && !refused {
 			return nil, err
 		}
-		if chain := parseChain(out); err == nil && len(chain) > 0 {
+		if chain := parseChain(out, name); err == nil && len(chain) > 0 {
 			return chain, nil
 		}
 		// Parts of the kernel that can never be modules, such as printk, have parameters too.
@@ -61,7 +63,8 @@ var linux = kernel{
 	unload: unload,
 }
 
-func parseChain(out string) (chain []module) {
+// parseChain leaves out the modules that name only likes to have loaded after it.
+func parseChain(out, name string) (chain []module) {
 	for line := range strings.Lines(out) {
 		switch words := strings.Fields(line); {
 		case len(words) < 2:
@@ -70,6 +73,9 @@ func parseChain(out string) (chain []module) {
 		case words[0] == "insmod":
 			chain = append(chain, module{strings.ReplaceAll(strings.TrimSuffix(filepath.Base(words[1]), ".ko"), "-", "_"), words[1]})
 		}
+	}
+	if own := slices.IndexFunc(chain, func(m module) bool { return m.name == strings.ReplaceAll(name, "-", "_") }); own >= 0 {
+		return chain[:own+1]
 	}
 	return chain
 }
@@ -84,7 +90,7 @@ func unload(name string) error {
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return err
 	}
-	for _, link := range links {
+	for _, link := range append(links, podLinks()...) {
 		if (link.Type() == name || link.Type() == linkKinds[name]) && link.Attrs().Flags&net.FlagUp != 0 {
 			return fmt.Errorf("link %s is up", link.Attrs().Name)
 		}
@@ -96,4 +102,22 @@ func unload(name string) error {
 		return err
 	}
 	return nil
+}
+
+// podLinks passes over a pod that goes meanwhile.
+func podLinks() (links []netlink.Link) {
+	paths, _ := filepath.Glob("/run/netns/*")
+	for _, path := range paths {
+		namespace, err := netns.GetFromPath(path)
+		if err != nil {
+			continue
+		}
+		if handle, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE); err == nil {
+			more, _ := handle.LinkList()
+			links = append(links, more...)
+			handle.Close()
+		}
+		_ = namespace.Close()
+	}
+	return links
 }

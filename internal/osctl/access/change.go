@@ -161,7 +161,11 @@ func (c Change) editFiles(p *project.Project, people map[string]config.Person, e
 }
 
 // outcome is what has happened on one node, or on any of them.
-type outcome struct{ changed, demoted bool }
+type outcome struct {
+	changed, demoted bool
+	// joined are the nodes that a server knows to be in the cluster.
+	joined []string
+}
 
 func (c Change) send(ctx context.Context, p *project.Project) (all outcome, err error) {
 	router, err := reach.New(p, nil)
@@ -179,6 +183,11 @@ func (c Change) send(ctx context.Context, p *project.Project) (all outcome, err 
 	})
 	for _, o := range outcomes {
 		all.changed, all.demoted = all.changed || o.changed, all.demoted || o.demoted
+		all.joined = append(all.joined, o.joined...)
+	}
+	slices.Sort(all.joined)
+	for _, stray := range router.Unlisted(slices.Compact(all.joined)) {
+		err, missed = errors.Join(err, fmt.Errorf("%s: %s", stray.Name, stray.Warning)), append(missed, stray.Name)
 	}
 	if err != nil {
 		missed = slices.DeleteFunc(missed, func(node string) bool { return node == "" })

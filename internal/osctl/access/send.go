@@ -36,6 +36,9 @@ func (c Change) sendTo(ctx context.Context, p *project.Project, router *reach.Ro
 		if err != nil {
 			return err
 		}
+		if p.Cluster.Nodes[node].Roles.Server() {
+			defer func() { o.joined = reach.Joined(ctx, conn) }()
+		}
 		people, promoted, demoted := c.apply(trust.People)
 		if maps.Equal(people, trust.People) {
 			return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/reach"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // surveyGrace covers a machined that is restarting.
@@ -42,6 +44,24 @@ func (all Sightings) Names(match func(Seen) bool) (names []string) {
 		}
 	}
 	return names
+}
+
+// Gaining returns those of the people to whom a node does not give that role under that key. A
+// cluster file from before a revocation has such people.
+func (all Sightings) Gaining(people map[string]config.Person) (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(people)) {
+		if slices.ContainsFunc(all, func(s Seen) bool { return s.Configured() && !samePerson(s.Trust.People[name], people[name]) }) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// samePerson leaves out the comment that may follow a key.
+func samePerson(a, b config.Person) bool {
+	keyA, errA := identity.ParsePublicKey(a.Key)
+	keyB, errB := identity.ParsePublicKey(b.Key)
+	return a.Role == b.Role && errA == nil && errB == nil && keyA.Equal(keyB)
 }
 
 // Survey is an admin's look at every node before a restore or a rotation. It changes
@@ -85,6 +105,8 @@ func (r *run) survey(ctx context.Context, name string) (Seen, error) {
 		return seen, nil
 	case s.have.older:
 		return seen, errors.New("its release knows neither restores nor rotations; run osctl upgrade, or reset the node and install a newer one")
+	case s.have.state.GetStaged() != 0 && s.have.awaits(*docs.Settings):
+		return seen, errors.New("it has staged settings, which this would apply now; reboot it into them, or take them out of the cluster file and stage them again afterwards")
 	}
 	seen.Ready, seen.Trust, seen.Settings = s.status.GetReady(), s.have.trust, s.have.settings
 	return seen, checkKeys(*docs.Trust, seen.Trust)

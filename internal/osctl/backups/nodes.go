@@ -22,6 +22,9 @@ func (s Shelf) listNodes(ctx context.Context) ([]Entry, error) {
 	}
 	defer router.Close()
 	nodes := s.etcdNodes()
+	if s.Reporting {
+		router.Hurry()
+	}
 	lists := make([][]Entry, len(nodes))
 	err = reach.Each(nodes, func(i int, node string) error {
 		err := router.Call(ctx, node, func(c *client.Client) error {
@@ -35,7 +38,7 @@ func (s Shelf) listNodes(ctx context.Context) ([]Entry, error) {
 			lists[i] = entries(stored, func(name string) string { return node + ":" + name })
 			return err
 		})
-		if err != nil && ctx.Err() == nil {
+		if missing := s.Reporting && errors.Is(err, client.ErrUnreachable); err != nil && ctx.Err() == nil && !missing {
 			s.Progress.Step(node, "warning: its backups are not listed: "+client.Message(err))
 			return nil
 		}

@@ -27,6 +27,8 @@ type Shelf struct {
 	At       map[string]string
 	S3       S3Options
 	Progress *cli.Progress
+	// Reporting has List wait only briefly for a node that does not answer, and fail for it.
+	Reporting bool
 }
 
 // Entry is a backup as its name describes it. Scripts rely on the JSON.
@@ -51,7 +53,7 @@ func newestFirst(list []Entry) []Entry {
 }
 
 // List returns the backups below an s3:// URL, or with "" those on the etcd nodes and in the
-// file's bucket, newest first. An error may come with some. A node that fails is only reported.
+// file's bucket, newest first. An error may come with some.
 func (s Shelf) List(ctx context.Context, url string) ([]Entry, error) {
 	if url != "" {
 		return s.listBucket(ctx, url)
@@ -60,10 +62,9 @@ func (s Shelf) List(ctx context.Context, url string) ([]Entry, error) {
 		return nil, s.NoProject
 	}
 	list, err := s.listNodes(ctx)
-	if place := s.Project.Cluster.Backup.S3; err == nil && place.Bucket != "" {
-		var more []Entry
-		more, err = s.listBucket(ctx, s3Scheme+place.Bucket+"/"+place.Prefix)
-		list = append(list, more...)
+	if place := s.Project.Cluster.Backup.S3; ctx.Err() == nil && place.Bucket != "" {
+		more, bucketErr := s.listBucket(ctx, s3Scheme+place.Bucket+"/"+place.Prefix)
+		list, err = append(list, more...), errors.Join(err, bucketErr)
 	}
 	return newestFirst(list), err
 }

@@ -192,3 +192,38 @@ func TestFetchCopiesTheNewestBackup(t *testing.T) {
 	})
 	contains(t, l.start("backup", "fetch", "--to", dir).exits(cli.ExitFailure).stderr.String(), "never overwritten")
 }
+
+func TestARevocationNamesANodeThatTheFileLacks(t *testing.T) {
+	l := readyLab(t, "cp1")
+	l.admit("ada", "reader")
+	l.do(func() { l.joined["w9"] = l.joined["cp1"] })
+	contains(t, l.fails("access", "revoke", "ada"), "w9: in the cluster, but not in", "has NOT changed on w9")
+	l.wantRole("cp1", "ada", "")
+}
+
+func TestAFileFromBeforeARevocationRotatesNothing(t *testing.T) {
+	l := readyLab(t, "cp1")
+	l.admit("ada", "admin")
+	old := l.file()
+	l.ok("access", "revoke", "ada")
+	l.write("cluster.yaml", old)
+	contains(t, l.fails("rotate", "all"), "gives ada access that a node does not")
+	l.wantRole("cp1", "ada", "")
+}
+
+func TestAnAdminComesWithoutTheFilesNewBucket(t *testing.T) {
+	l := readyLab(t, "cp1")
+	l.edit("\nnodes:", "\nbackup: {s3: {endpoint: 'https://s3.invalid', bucket: backups}}\nnodes:")
+	l.admit("ada", "admin")
+	if held := l.config("cp1"); held.Secrets.Generation != 2 || held.Settings.Backup.S3.Bucket != "" {
+		t.Errorf("cp1 has secrets %d, and the bucket %q", held.Secrets.Generation, held.Settings.Backup.S3.Bucket)
+	}
+
+	next := l.config("cp1").Settings
+	next.Generation, next.Backup.S3 = next.Generation+1, config.S3{Endpoint: "https://s3.invalid", Bucket: "backups"}
+	signed, err := document.Sign(next, someonesKey("ada").Private)
+	l.must(err)
+	if _, _, err := document.Accept(l.config("cp1"), document.Bundle{Settings: signed}); !errors.Is(err, document.ErrSecrets) {
+		t.Errorf("a bucket without credentials: %v", err)
+	}
+}

@@ -159,6 +159,7 @@ func backupListCommand() *cobra.Command {
 		Args:  cli.Args("[URL]"),
 	}
 	return onShelf(cmd, func(ctx context.Context, shelf backups.Shelf, url string) error {
+		shelf.Reporting = true
 		list, err := shelf.List(ctx, url)
 		if err != nil && len(list) == 0 {
 			return err

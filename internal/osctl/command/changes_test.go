@@ -95,6 +95,7 @@ func TestStagedSettingsAreShownAndCanBeDropped(t *testing.T) {
 	}
 	contains(t, l.ok("status"), "cp1: generation 2 is staged for the next boot")
 	contains(t, l.ok("status", "--wait", "-o", "json"), `"configDrift": true`, `"stagedGeneration": 2`)
+	contains(t, l.fails("rotate", "all"), "it has staged settings, which this would apply now")
 	contains(t, l.ok("apply-config", "-n", "w1"), "w1 changed 3")
 
 	l.edit("{sysctls: {vm.swappiness: 1}}", "{}")

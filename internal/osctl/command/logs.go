@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/reach"
@@ -19,6 +21,9 @@ import (
 
 // maxLine bounds the memory that a log without newlines takes.
 const maxLine = 1 << 20
+
+// mountTime is how long a node that has booted gets to find a log again.
+const mountTime = 5 * time.Minute
 
 // logOptions are the arguments of osctl logs.
 type logOptions struct {
@@ -130,13 +135,28 @@ func (o logOptions) run(ctx context.Context, cmd *cobra.Command, t target) error
 		if !o.follow {
 			return search.note(o, t.router.Call(ctx, node, call))
 		}
-		err := search.note(o, t.router.Follow(ctx, node, call, func() { progress.Step(node, "the connection was lost; going on once the node is back") }))
+		err := search.note(o, followLog(ctx, t.router, node, call, progress))
 		// The error itself shows only when the other nodes' streams end.
 		if err != nil && len(t.nodes) > 1 {
 			progress.Step(node, client.Message(err))
 		}
 		return err
 	}), search.result())
+}
+
+// followLog outlasts a reboot, after which the API answers before the disk with the logs is mounted.
+func followLog(ctx context.Context, router *reach.Router, node string, read func(*client.Client) error, progress *cli.Progress) error {
+	lost := false
+	return router.Follow(ctx, node, func(c *client.Client) error {
+		err := read(c)
+		for end := time.Now().Add(mountTime); lost && status.Code(err) == codes.NotFound && time.Now().Before(end) && reach.Sleep(ctx, time.Second); {
+			err = read(c)
+		}
+		return err
+	}, func() {
+		lost = true
+		progress.Step(node, "the connection was lost; going on once the node is back")
+	})
 }
 
 // reader returns a function that goes on where its last call left off.

@@ -107,6 +107,9 @@ func TestOnlyEtcdNodesGetTheBucketAndItsCredentials(t *testing.T) {
 	contains(t, l.ok("backup", "list"), "LOCATION")
 	location := strings.TrimSpace(l.ok("backup", "create", "--to", "s3://backups/lab"))
 	contains(t, l.ok("backup", "verify"), location+" is whole")
+
+	l.edit("\nbackup:", "\nx-backup:")
+	contains(t, l.fails("apply-config", "--mode", "staged"), "the bucket's credentials are taken from the node")
 }
 
 func TestALostClusterComesBackFromItsBucketAtOtherAddresses(t *testing.T) {

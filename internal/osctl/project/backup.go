@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
@@ -18,9 +19,9 @@ func (p *Project) DropRestoredKeys() error {
 }
 
 // addBackupSecrets gives an etcd node what it needs to make backups.
-func (p *Project) addBackupSecrets(doc *document.Secrets) (err error) {
+func (p *Project) addBackupSecrets(doc *document.Secrets, backup config.Backup) (err error) {
 	v := p.openVault()
-	if p.Cluster.Backup.S3.Bucket != "" {
+	if backup.S3.Bucket != "" {
 		if doc.S3 = v.secrets.S3; doc.S3.AccessKey == "" {
 			return fmt.Errorf("backup.s3 names a bucket, and %s has no credentials for it; run: osctl backup credentials", SecretsFileName)
 		}

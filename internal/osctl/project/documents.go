@@ -74,7 +74,7 @@ func (p *Project) addSecrets(docs *Documents) error {
 		}
 	}
 	if roles.Has(config.RoleEtcd) {
-		if err := p.addBackupSecrets(docs.Secrets); err != nil {
+		if err := p.addBackupSecrets(docs.Secrets, docs.Settings.Backup); err != nil {
 			return err
 		}
 	}

@@ -188,6 +188,9 @@ func (r *run) confirm(what string) error {
 	if len(away) > 0 {
 		what += fmt.Sprintf("\nThese do not answer, and do the same when they return, even if their data is newer: %s.", strings.Join(away, ", "))
 	}
+	if names := r.nodes.Gaining(r.project.Cluster.Trust.People); len(names) > 0 {
+		what += fmt.Sprintf("\nThe cluster file gives these people access that a node does not, perhaps as they were revoked since: %s.", strings.Join(names, ", "))
+	}
 	return r.Confirm(what)
 }
 

@@ -126,6 +126,9 @@ func (p *Plan) warn(v View, g Goal) {
 		if failure := n.Slots.GetFailure(); n.pending(g.Release) && failure.GetRelease().GetRootHash() == g.Release.RootHash {
 			p.Warnings = append(p.Warnings, n.Name+" tries this image again, which failed there before: "+failure.GetReason())
 		}
+		if n.pending(g.Release) && n.Status.GetConfig().GetStaged() != 0 {
+			p.Warnings = append(p.Warnings, n.Name+" also takes its staged settings, which a fallback does not undo")
+		}
 	}
 	for _, name := range v.Survey.GetJoined() {
 		if !slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Name == name }) {

@@ -78,6 +78,11 @@ func (r *run) first(ctx context.Context) (*secrets.Secrets, error) {
 	if err := r.survey(ctx); err != nil || s.Rotation != nil {
 		return s, err
 	}
+	// The new keys are sealed to the file's admins, and a revoked one must not be among them.
+	if names := r.nodes.Gaining(r.project.Cluster.Trust.People); len(names) > 0 {
+		return nil, fmt.Errorf("%s gives %s access that a node does not, so nothing was rotated; get the current files, or first run: osctl apply-config",
+			r.project.File, strings.Join(names, ", "))
+	}
 	if r.What != All && r.What != string(secrets.SigningKey) {
 		return s.Begin(secrets.Rotation{What: []secrets.Subject{secrets.Subject(r.What)}})
 	}

@@ -22,6 +22,9 @@ func (c *Config) validate(current *Config) error {
 	if current != nil && samePayload(kindSettings, current.Bundle.Settings, c.Bundle.Settings) {
 		return nil
 	}
+	if current != nil && c.Settings.Backup.S3.Bucket != "" && c.Secrets.S3.AccessKey == "" {
+		return refuse(ErrSecrets, "backup.s3 names a bucket, and the node has no credentials for it; have an admin run osctl apply-config")
+	}
 	if err := c.Settings.validate(); err != nil {
 		return refuse(ErrInvalid, "the settings are not valid, so mend the cluster file and apply it again:\n  %s", strings.ReplaceAll(err.Error(), "\n", "\n  "))
 	}

@@ -34,6 +34,10 @@ func (c *containerTail) run(ctx context.Context) {
 		case <-time.After(containerPoll):
 		}
 	}
+	// At a shutdown, the last lines are those that say how the pods ended.
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), containerPoll)
+	defer cancel()
+	c.pass(last)
 	for _, reader := range c.readers {
 		reader.Close()
 	}

@@ -62,7 +62,7 @@ func (f *forwarder) reconcile(ctx context.Context, tx *graph.Tx) error {
 	}
 	var wanted []*job
 	for _, receiver := range settings.Spec.Logging.Forward {
-		wanted = append(wanted, f.jobFor(ctx, &sender{LogReceiver: receiver, node: settings.Node, cas: settings.Spec.ExtraCAs, changed: tx.Wake}))
+		wanted = append(wanted, f.jobFor(ctx, &sender{LogReceiver: receiver, node: settings.Node, changed: tx.Wake}, settings.Spec.ExtraCAs))
 	}
 	f.switchTo(wanted)
 
@@ -86,15 +86,19 @@ func (f *forwarder) reconcile(ctx context.Context, tx *graph.Tx) error {
 	return nil
 }
 
-// jobFor keeps the job of a receiver that has not changed, and so its queue.
-func (f *forwarder) jobFor(ctx context.Context, s *sender) *job {
+// jobFor keeps the job of a receiver that has not changed, and so its queue. Only the loss
+// of a CA ends it, as its connection may rest on that one.
+func (f *forwarder) jobFor(ctx context.Context, s *sender, cas []string) *job {
 	for _, j := range f.running {
-		if reflect.DeepEqual(j.LogReceiver, s.LogReceiver) && slices.Equal(j.cas, s.cas) {
+		distrusts := slices.ContainsFunc(*j.cas.Load(), func(ca string) bool { return !slices.Contains(cas, ca) })
+		if reflect.DeepEqual(j.LogReceiver, s.LogReceiver) && !distrusts {
+			j.cas.Store(&cas)
 			return j
 		}
 	}
 	ctx, stop := context.WithCancel(ctx)
 	s.queue = newQueue()
+	s.cas.Store(&cas)
 	go s.run(ctx)
 	return &job{sender: s, stop: stop}
 }

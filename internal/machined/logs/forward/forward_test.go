@@ -192,6 +192,10 @@ func TestRsyslogUnderstandsEachTransport(t *testing.T) {
 	n.cas = nil
 	n.forward(config.LogReceiver{URL: urls[2]})
 	n.awaitNotice("add its CA to extraCAs")
+	n.log("kubelet", "while it was not trusted\n")
+	n.cas = []string{ca}
+	n.forward(config.LogReceiver{URL: urls[2]})
+	n.await("the line that waited", func() bool { return strings.Contains(parsed(), "while it was not trusted") })
 }
 
 func TestADeadReceiverGetsTheLatestAndIsToldWhatItMissed(t *testing.T) {

@@ -32,7 +32,7 @@ const (
 type sender struct {
 	config.LogReceiver
 	node string
-	cas  []string
+	cas  atomic.Pointer[[]string]
 	// changed is called when trouble has.
 	changed func()
 
@@ -75,7 +75,7 @@ func (s *sender) dial(ctx context.Context) (net.Conn, error) {
 	if scheme != "tls" {
 		return dialer.DialContext(ctx, scheme, address)
 	}
-	secure := tls.Dialer{NetDialer: dialer, Config: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: outside.Roots(s.cas)}}
+	secure := tls.Dialer{NetDialer: dialer, Config: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: outside.Roots(*s.cas.Load())}}
 	return secure.DialContext(ctx, "tcp", address)
 }
 
