@@ -23,14 +23,16 @@ var socketStates = []string{
 
 // Sockets implements inspectv1.InspectServiceServer.
 func (s *Server) Sockets(_ context.Context, request *inspectv1.SocketsRequest) (*inspectv1.SocketsResponse, error) {
+	// /proc/net is the first thread's, which may be on a visit to another network namespace.
+	tables, errTables := procfs.NewFS("/proc/thread-self")
 	kernel, err := procfs.NewDefaultFS()
-	if err != nil {
+	if err := cmp.Or(err, errTables); err != nil {
 		return nil, cannot("list the sockets", err)
 	}
-	tcp4, err1 := kernel.NetTCP() //nolint:staticcheck // Netlink needs a module, which a node in namespaces cannot load.
-	udp4, err2 := kernel.NetUDP()
-	tcp6, err3 := kernel.NetTCP6() //nolint:staticcheck // As above.
-	udp6, err4 := kernel.NetUDP6()
+	tcp4, err1 := tables.NetTCP() //nolint:staticcheck // Netlink needs a module, which a node in namespaces cannot load.
+	udp4, err2 := tables.NetUDP()
+	tcp6, err3 := tables.NetTCP6() //nolint:staticcheck // As above.
+	udp6, err4 := tables.NetUDP6()
 	// A kernel without IPv6 has no tables for it.
 	if err := cmp.Or(err1, err2, err3, err4); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, cannot("list the sockets", err)
