@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -54,6 +55,8 @@ import (
 // Run returns when machined should exit. The services run on, unless init is
 // taking the node down, in which case the graph is torn down first.
 func Run(ctx context.Context) error {
+	// machined allocates little, so collecting twice as often costs next to nothing, and frees megabytes on every node.
+	debug.SetGCPercent(50)
 	if path, _ := os.Executable(); os.Getppid() != 1 || path != layout.Machined {
 		return errors.New("this program takes over a machine, and runs only on a Keelson node, under its init")
 	}
