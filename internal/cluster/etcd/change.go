@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -133,11 +135,20 @@ func (c *Clients) remove(ctx context.Context, members membership.Members, node s
 	if err != nil {
 		return err
 	}
-	if _, err := client.MemberRemove(ctx, leaving.ID); err != nil && !errors.Is(err, rpctypes.ErrMemberNotFound) {
+	if _, err := client.MemberRemove(ctx, leaving.ID); err != nil && !errors.Is(err, rpctypes.ErrMemberNotFound) && !gone(ctx, client, leaving.ID) {
 		return fmt.Errorf("etcd did not remove the member: %w; run the command again", err)
 	}
 	slog.Info("removed member", "node", node)
 	return nil
+}
+
+// gone reports whether a member is out although the call for that failed. The leader also removes
+// the member of a removed node, and raft drops the later of two such changes without an answer.
+func gone(ctx context.Context, client *clientv3.Client, id uint64) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
+	defer cancel()
+	list, err := client.MemberList(ctx)
+	return err == nil && !slices.ContainsFunc(list.Members, func(m *etcdserverpb.Member) bool { return m.ID == id })
 }
 
 func (c *Clients) handOver(ctx context.Context, leader string, to membership.Member) error {
