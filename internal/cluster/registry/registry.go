@@ -53,7 +53,17 @@ func (r *Registry) Admit(ctx context.Context, name string, offered resources.Rec
 }
 
 // Bury refuses the node's present and earlier configs from now on.
-func (r *Registry) Bury(ctx context.Context, name string) error { return r.update(ctx, name, Bury) }
+func (r *Registry) Bury(ctx context.Context, name string) error {
+	err := r.update(ctx, name, Bury)
+	if err == nil {
+		return nil
+	}
+	// The tombstone makes the balancer drop its connections to that node, perhaps the one with this answer on it.
+	if record, errGet := r.Get(ctx, name); errGet == nil && record.Removed {
+		return nil
+	}
+	return err
+}
 
 // update writes only a change, and starts over if another server wrote first.
 func (r *Registry) update(ctx context.Context, name string, change func(resources.Record) resources.Record) error {
