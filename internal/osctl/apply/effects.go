@@ -54,6 +54,19 @@ var effects = map[string]effect{
 	"network.tunnelEtcd":  {risk: cutsOff},
 	"network.firewall":    {risk: cutsOff},
 
+	"addons.networkPolicy": {},
+
+	"addons.storage": {},
+
+	"addons.metricsServer": {},
+
+	"addons.loadBalancer": {},
+
+	"registries": {},
+
+	"manifests": {},
+	"charts":    {},
+
 	"address":       {},
 	"roles":         {risk: breaks, other: "starts or stops the role's services"},
 	"labels":        {},

@@ -19,6 +19,7 @@ func (b *Backup) Remains() (r project.Remains, doubted []string, err error) {
 	}
 	cluster := config.Cluster{
 		Name: trust.Cluster, Endpoint: own.Endpoint, Network: own.Network, Backup: own.Backup, Upkeep: own.Upkeep,
+		Addons: own.Addons, Registries: own.Registries,
 		Trust: config.Trust{ID: trust.TrustID, MachineCAs: trust.MachineCAs, People: trust.People, ImageKeys: trust.ImageKeys},
 		Nodes: map[string]config.Node{},
 	}

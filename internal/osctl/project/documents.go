@@ -36,7 +36,10 @@ func (p *Project) Documents(node string) (Documents, error) {
 	header := document.Header{Version: document.FormatVersion, Cluster: p.Cluster.Name, TrustID: trust.ID, Generation: 1}
 	docs := Documents{Trust: &document.Trust{Header: header, Epoch: 1, People: trust.People, ImageKeys: trust.ImageKeys, MachineCAs: trust.MachineCAs}}
 	header.Node = node
-	docs.Settings = &document.Settings{Header: header, Endpoint: p.Cluster.Endpoint, Network: p.Cluster.Network, Upkeep: p.Cluster.Upkeep, Servers: p.servers(), Spec: spec}
+	docs.Settings = &document.Settings{
+		Header: header, Endpoint: p.Cluster.Endpoint, Network: p.Cluster.Network, Upkeep: p.Cluster.Upkeep,
+		Addons: p.Cluster.Addons, Registries: p.Cluster.Registries, Servers: p.servers(), Spec: spec,
+	}
 	if spec.Roles.Has(config.RoleEtcd) {
 		docs.Settings.Backup = p.Cluster.Backup
 	}

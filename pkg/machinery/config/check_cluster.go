@@ -30,6 +30,9 @@ func (r *report) checkCluster(c *Cluster) {
 	r.checkTrust(c.Trust)
 	r.checkBackup(c.Backup)
 	r.checkUpkeep(c.Upkeep)
+	r.checkAddons(c.Addons, c.Network)
+	r.checkRegistries(path{"registries"}, c.Registries)
+	r.checkDeployed(c)
 	if c.Defaults.Address != "" {
 		r.key(path{"defaults", "address"}, "defaults.address would give every node the same address; move it under a node")
 	}

@@ -33,6 +33,14 @@ type Cluster struct {
 	Backup Backup `json:"backup,omitzero"`
 	// Upkeep says how often certificates are renewed and etcd is defragmented.
 	Upkeep Upkeep `json:"upkeep,omitzero"`
+	// Addons are on unless they are switched off here.
+	Addons Addons `json:"addons,omitzero"`
+	// Registries say how to reach image and chart registries, by host.
+	Registries map[string]Registry `json:"registries,omitempty"`
+	// Manifests are sets of Kubernetes objects by name, which the control planes apply.
+	Manifests map[string]Manifest `json:"manifests,omitempty"`
+	// Charts are Helm releases by name, which the control planes install.
+	Charts map[string]Chart `json:"charts,omitempty"`
 	// Defaults are settings for all nodes, with any field of a node but its address. Maps merge by key and lists
 	// replace.
 	Defaults Node `json:"defaults,omitzero"`

@@ -89,10 +89,12 @@ type Settings struct {
 	Header
 	// Founder names the one node that may found etcd. It is empty in documents
 	// made once the cluster exists.
-	Founder  string         `json:"founder,omitempty"`
-	Endpoint string         `json:"endpoint,omitempty"`
-	Network  config.Network `json:"network"`
-	Upkeep   config.Upkeep  `json:"upkeep,omitzero"`
+	Founder    string                     `json:"founder,omitempty"`
+	Endpoint   string                     `json:"endpoint,omitempty"`
+	Network    config.Network             `json:"network"`
+	Upkeep     config.Upkeep              `json:"upkeep,omitzero"`
+	Addons     config.Addons              `json:"addons,omitzero"`
+	Registries map[string]config.Registry `json:"registries,omitempty"`
 	// Backup goes to etcd nodes.
 	Backup config.Backup `json:"backup,omitzero"`
 	// Servers lists the etcd and control-plane nodes, this one included, by name.

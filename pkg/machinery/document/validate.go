@@ -41,5 +41,5 @@ func (s Settings) validate() error {
 			return err
 		}
 	}
-	return errors.Join(config.ValidateEndpoint(s.Endpoint), config.ValidateBackup(s.Backup), config.ValidateUpkeep(s.Upkeep))
+	return errors.Join(config.ValidateEndpoint(s.Endpoint), config.ValidateBackup(s.Backup), config.ValidateUpkeep(s.Upkeep), config.ValidateAddons(s.Addons, s.Network))
 }
