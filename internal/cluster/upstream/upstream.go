@@ -47,6 +47,7 @@ var components = []component{
 	{"static-pod", "static-pod", staticpod.Main},
 	{"proxy", "kube-proxy", func() int { return cli.Run(proxy.NewProxyCommand()) }},
 	{"flannel", "flanneld", flannel.Main},
+	{"addons", "keelson-addons", runAddons},
 	{"coredns", "coredns", coredns.Main},
 }
 
