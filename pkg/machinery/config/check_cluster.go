@@ -54,6 +54,7 @@ func (r *report) checkCluster(c *Cluster) {
 	}
 	r.checkRoleMix(c, names)
 	r.checkAllLinks(c, names)
+	r.checkPoolIsFree(c, names)
 }
 
 func oneOf[T ~string](r *report, p path, value T, choices ...T) {
