@@ -51,6 +51,8 @@ type Secrets struct {
 	EtcdCAKey string `json:"etcdCAKey,omitempty"`
 	// ControlPlane goes to control-plane nodes.
 	ControlPlane *ControlPlaneSecrets `json:"controlPlane,omitempty"`
+	// Deploy goes to control planes, if the cluster file has manifests or charts.
+	Deploy DeploySecrets `json:"deploy,omitzero"`
 	// DiskKey is the passphrase of a node that encrypts its disk.
 	DiskKey string `json:"diskKey,omitempty"`
 	// ProxyPassword goes to nodes whose proxy.url names a user.
@@ -95,6 +97,8 @@ type Settings struct {
 	Upkeep     config.Upkeep              `json:"upkeep,omitzero"`
 	Addons     config.Addons              `json:"addons,omitzero"`
 	Registries map[string]config.Registry `json:"registries,omitempty"`
+	// Deploy goes to control planes.
+	Deploy *Deploy `json:"deploy,omitempty"`
 	// Backup goes to etcd nodes.
 	Backup config.Backup `json:"backup,omitzero"`
 	// Servers lists the etcd and control-plane nodes, this one included, by name.

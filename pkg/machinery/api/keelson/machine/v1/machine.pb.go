@@ -140,7 +140,9 @@ type StatusResponse struct {
 	// Sentences on what people should know, and what does not keep the node from being ready.
 	Notices []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
 	// Unset on a blank node, and by a release that can neither try nor stage settings.
-	Config        *ConfigState `protobuf:"bytes,18,opt,name=config,proto3" json:"config,omitempty"`
+	Config *ConfigState `protobuf:"bytes,18,opt,name=config,proto3" json:"config,omitempty"`
+	// Set by a control plane of a cluster that has manifests or charts.
+	Deploy        *DeployState `protobuf:"bytes,19,opt,name=deploy,proto3" json:"deploy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +303,121 @@ func (x *StatusResponse) GetConfig() *ConfigState {
 	return nil
 }
 
+func (x *StatusResponse) GetDeploy() *DeployState {
+	if x != nil {
+		return x.Deploy
+	}
+	return nil
+}
+
+// DeployState is what a control plane last learnt of the manifests and charts.
+type DeployState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generations of the node's documents that the rest speaks of.
+	Generation        uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	SecretsGeneration uint64 `protobuf:"varint,2,opt,name=secrets_generation,json=secretsGeneration,proto3" json:"secrets_generation,omitempty"`
+	// The declarations that the cluster follows, which may be another control plane's.
+	// The revision is zero until it is known, and the digest empty if they are empty.
+	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Digest   string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	// All of them were tried, and what is no longer declared was removed.
+	Settled bool `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
+	// What is being worked on, such as "chart cilium".
+	Pending []string `protobuf:"bytes,6,rep,name=pending,proto3" json:"pending,omitempty"`
+	// Sentences on what has failed, which is tried again from time to time.
+	Failures []string `protobuf:"bytes,7,rep,name=failures,proto3" json:"failures,omitempty"`
+	// Sentences on what was not removed, as it may hold data.
+	Kept          []string `protobuf:"bytes,8,rep,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeployState) Reset() {
+	*x = DeployState{}
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeployState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeployState) ProtoMessage() {}
+
+func (x *DeployState) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeployState.ProtoReflect.Descriptor instead.
+func (*DeployState) Descriptor() ([]byte, []int) {
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DeployState) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *DeployState) GetSecretsGeneration() uint64 {
+	if x != nil {
+		return x.SecretsGeneration
+	}
+	return 0
+}
+
+func (x *DeployState) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *DeployState) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *DeployState) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
+}
+
+func (x *DeployState) GetPending() []string {
+	if x != nil {
+		return x.Pending
+	}
+	return nil
+}
+
+func (x *DeployState) GetFailures() []string {
+	if x != nil {
+		return x.Failures
+	}
+	return nil
+}
+
+func (x *DeployState) GetKept() []string {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
 // ConfigState holds generations of settings. Zero stands for none.
 type ConfigState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -323,7 +440,7 @@ type ConfigState struct {
 
 func (x *ConfigState) Reset() {
 	*x = ConfigState{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +452,7 @@ func (x *ConfigState) String() string {
 func (*ConfigState) ProtoMessage() {}
 
 func (x *ConfigState) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[2]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +465,7 @@ func (x *ConfigState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigState.ProtoReflect.Descriptor instead.
 func (*ConfigState) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{2}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ConfigState) GetKept() uint64 {
@@ -412,7 +529,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -424,7 +541,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[3]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -437,7 +554,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Wait) GetController() string {
@@ -462,7 +579,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +591,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[4]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +604,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 // All fields are empty on a blank node.
@@ -510,7 +627,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +639,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[5]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +652,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetConfigResponse) GetTrust() []byte {
@@ -612,7 +729,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +741,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[6]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +754,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ApplyConfigRequest) GetTrust() []byte {
@@ -713,7 +830,7 @@ type ApplyConfigResponse struct {
 
 func (x *ApplyConfigResponse) Reset() {
 	*x = ApplyConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +842,7 @@ func (x *ApplyConfigResponse) String() string {
 func (*ApplyConfigResponse) ProtoMessage() {}
 
 func (x *ApplyConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[7]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +855,7 @@ func (x *ApplyConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigResponse.ProtoReflect.Descriptor instead.
 func (*ApplyConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ApplyConfigResponse) GetChanged() bool {
@@ -764,7 +881,7 @@ type ConfirmConfigRequest struct {
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +893,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[8]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +906,7 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConfirmConfigRequest) GetGeneration() uint64 {
@@ -807,7 +924,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +936,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[9]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +949,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 type ConfigHistoryRequest struct {
@@ -843,7 +960,7 @@ type ConfigHistoryRequest struct {
 
 func (x *ConfigHistoryRequest) Reset() {
 	*x = ConfigHistoryRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +972,7 @@ func (x *ConfigHistoryRequest) String() string {
 func (*ConfigHistoryRequest) ProtoMessage() {}
 
 func (x *ConfigHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[10]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +985,7 @@ func (x *ConfigHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ConfigHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 type ConfigHistoryResponse struct {
@@ -883,7 +1000,7 @@ type ConfigHistoryResponse struct {
 
 func (x *ConfigHistoryResponse) Reset() {
 	*x = ConfigHistoryResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1012,7 @@ func (x *ConfigHistoryResponse) String() string {
 func (*ConfigHistoryResponse) ProtoMessage() {}
 
 func (x *ConfigHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[11]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1025,7 @@ func (x *ConfigHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ConfigHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ConfigHistoryResponse) GetRecords() []*ConfigRecord {
@@ -945,7 +1062,7 @@ type ConfigRecord struct {
 
 func (x *ConfigRecord) Reset() {
 	*x = ConfigRecord{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1074,7 @@ func (x *ConfigRecord) String() string {
 func (*ConfigRecord) ProtoMessage() {}
 
 func (x *ConfigRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[12]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1087,7 @@ func (x *ConfigRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigRecord.ProtoReflect.Descriptor instead.
 func (*ConfigRecord) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ConfigRecord) GetTime() int64 {
@@ -1034,7 +1151,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1163,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[13]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1176,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetRequest) GetKind() string {
@@ -1100,7 +1217,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1229,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[14]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1242,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetResponse) GetKind() string {
@@ -1191,7 +1308,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1320,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[15]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1333,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{15}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -1256,7 +1373,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1385,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[16]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1398,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{16}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LogsResponse) GetData() []byte {
@@ -1302,7 +1419,7 @@ type RestartServiceRequest struct {
 
 func (x *RestartServiceRequest) Reset() {
 	*x = RestartServiceRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1431,7 @@ func (x *RestartServiceRequest) String() string {
 func (*RestartServiceRequest) ProtoMessage() {}
 
 func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[17]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1444,7 @@ func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceRequest.ProtoReflect.Descriptor instead.
 func (*RestartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{17}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RestartServiceRequest) GetService() string {
@@ -1352,7 +1469,7 @@ type RestartServiceResponse struct {
 
 func (x *RestartServiceResponse) Reset() {
 	*x = RestartServiceResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1481,7 @@ func (x *RestartServiceResponse) String() string {
 func (*RestartServiceResponse) ProtoMessage() {}
 
 func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[18]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1494,7 @@ func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceResponse.ProtoReflect.Descriptor instead.
 func (*RestartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{18}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
 }
 
 type RebootRequest struct {
@@ -1390,7 +1507,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1519,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[19]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1532,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{19}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -1433,7 +1550,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1562,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[20]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1575,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{20}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
 }
 
 type ShutdownRequest struct {
@@ -1471,7 +1588,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1600,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[21]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1613,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{21}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -1514,7 +1631,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1643,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[22]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1656,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{22}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
 }
 
 type LoadImagesRequest struct {
@@ -1551,7 +1668,7 @@ type LoadImagesRequest struct {
 
 func (x *LoadImagesRequest) Reset() {
 	*x = LoadImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1680,7 @@ func (x *LoadImagesRequest) String() string {
 func (*LoadImagesRequest) ProtoMessage() {}
 
 func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[23]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1693,7 @@ func (x *LoadImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesRequest.ProtoReflect.Descriptor instead.
 func (*LoadImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{23}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LoadImagesRequest) GetData() []byte {
@@ -1595,7 +1712,7 @@ type LoadImagesResponse struct {
 
 func (x *LoadImagesResponse) Reset() {
 	*x = LoadImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1724,7 @@ func (x *LoadImagesResponse) String() string {
 func (*LoadImagesResponse) ProtoMessage() {}
 
 func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[24]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1737,7 @@ func (x *LoadImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImagesResponse.ProtoReflect.Descriptor instead.
 func (*LoadImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{24}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LoadImagesResponse) GetImages() []*Image {
@@ -1638,7 +1755,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1767,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[25]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1780,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{25}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
 }
 
 type ListImagesResponse struct {
@@ -1675,7 +1792,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1804,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[26]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1817,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{26}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -1722,7 +1839,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1851,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[27]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1864,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{27}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Image) GetName() string {
@@ -1789,7 +1906,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +1918,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[28]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +1931,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{28}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -1839,7 +1956,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1968,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[29]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1981,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{29}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
 }
 
 type ResetRequest struct {
@@ -1879,7 +1996,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +2008,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[30]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +2021,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{30}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResetRequest) GetForce() bool {
@@ -1929,7 +2046,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2058,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[31]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2071,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{31}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{32}
 }
 
 type UnlockRequest struct {
@@ -1966,7 +2083,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2095,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[32]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2108,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{32}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UnlockRequest) GetKey() string {
@@ -2011,7 +2128,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2140,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[33]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2153,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{33}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -2054,7 +2171,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +2183,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[34]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +2196,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{34}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{35}
 }
 
 type ListNodesResponse struct {
@@ -2091,7 +2208,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2103,7 +2220,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[35]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2116,7 +2233,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{35}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListNodesResponse) GetNodes() []*JoinedNode {
@@ -2139,7 +2256,7 @@ type JoinedNode struct {
 
 func (x *JoinedNode) Reset() {
 	*x = JoinedNode{}
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2268,7 @@ func (x *JoinedNode) String() string {
 func (*JoinedNode) ProtoMessage() {}
 
 func (x *JoinedNode) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_machine_v1_machine_proto_msgTypes[36]
+	mi := &file_keelson_machine_v1_machine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2281,7 @@ func (x *JoinedNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinedNode.ProtoReflect.Descriptor instead.
 func (*JoinedNode) Descriptor() ([]byte, []int) {
-	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{36}
+	return file_keelson_machine_v1_machine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *JoinedNode) GetName() string {
@@ -2200,7 +2317,7 @@ var File_keelson_machine_v1_machine_proto protoreflect.FileDescriptor
 const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\n" +
 	" keelson/machine/v1/machine.proto\x12\x12keelson.machine.v1\"\x0f\n" +
-	"\rStatusRequest\"\xfa\x04\n" +
+	"\rStatusRequest\"\xb3\x05\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\tR\taddresses\x12\x14\n" +
@@ -2225,7 +2342,19 @@ const file_keelson_machine_v1_machine_proto_rawDesc = "" +
 	"\bon_trial\x18\x0f \x01(\bR\aonTrial\x12'\n" +
 	"\x0fupgrade_failure\x18\x10 \x01(\tR\x0eupgradeFailure\x12\x18\n" +
 	"\anotices\x18\x11 \x03(\tR\anotices\x127\n" +
-	"\x06config\x18\x12 \x01(\v2\x1f.keelson.machine.v1.ConfigStateR\x06config\"\xc8\x01\n" +
+	"\x06config\x18\x12 \x01(\v2\x1f.keelson.machine.v1.ConfigStateR\x06config\x127\n" +
+	"\x06deploy\x18\x13 \x01(\v2\x1f.keelson.machine.v1.DeployStateR\x06deploy\"\xf4\x01\n" +
+	"\vDeployState\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12-\n" +
+	"\x12secrets_generation\x18\x02 \x01(\x04R\x11secretsGeneration\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x18\n" +
+	"\asettled\x18\x05 \x01(\bR\asettled\x12\x18\n" +
+	"\apending\x18\x06 \x03(\tR\apending\x12\x1a\n" +
+	"\bfailures\x18\a \x03(\tR\bfailures\x12\x12\n" +
+	"\x04kept\x18\b \x03(\tR\x04kept\"\xc8\x01\n" +
 	"\vConfigState\x12\x12\n" +
 	"\x04kept\x18\x01 \x01(\x04R\x04kept\x12\x18\n" +
 	"\ahighest\x18\x02 \x01(\x04R\ahighest\x12\x14\n" +
@@ -2384,93 +2513,95 @@ func file_keelson_machine_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_keelson_machine_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_keelson_machine_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_keelson_machine_v1_machine_proto_goTypes = []any{
 	(EtcdRole)(0),                  // 0: keelson.machine.v1.EtcdRole
 	(*StatusRequest)(nil),          // 1: keelson.machine.v1.StatusRequest
 	(*StatusResponse)(nil),         // 2: keelson.machine.v1.StatusResponse
-	(*ConfigState)(nil),            // 3: keelson.machine.v1.ConfigState
-	(*Wait)(nil),                   // 4: keelson.machine.v1.Wait
-	(*GetConfigRequest)(nil),       // 5: keelson.machine.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),      // 6: keelson.machine.v1.GetConfigResponse
-	(*ApplyConfigRequest)(nil),     // 7: keelson.machine.v1.ApplyConfigRequest
-	(*ApplyConfigResponse)(nil),    // 8: keelson.machine.v1.ApplyConfigResponse
-	(*ConfirmConfigRequest)(nil),   // 9: keelson.machine.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),  // 10: keelson.machine.v1.ConfirmConfigResponse
-	(*ConfigHistoryRequest)(nil),   // 11: keelson.machine.v1.ConfigHistoryRequest
-	(*ConfigHistoryResponse)(nil),  // 12: keelson.machine.v1.ConfigHistoryResponse
-	(*ConfigRecord)(nil),           // 13: keelson.machine.v1.ConfigRecord
-	(*GetRequest)(nil),             // 14: keelson.machine.v1.GetRequest
-	(*GetResponse)(nil),            // 15: keelson.machine.v1.GetResponse
-	(*LogsRequest)(nil),            // 16: keelson.machine.v1.LogsRequest
-	(*LogsResponse)(nil),           // 17: keelson.machine.v1.LogsResponse
-	(*RestartServiceRequest)(nil),  // 18: keelson.machine.v1.RestartServiceRequest
-	(*RestartServiceResponse)(nil), // 19: keelson.machine.v1.RestartServiceResponse
-	(*RebootRequest)(nil),          // 20: keelson.machine.v1.RebootRequest
-	(*RebootResponse)(nil),         // 21: keelson.machine.v1.RebootResponse
-	(*ShutdownRequest)(nil),        // 22: keelson.machine.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 23: keelson.machine.v1.ShutdownResponse
-	(*LoadImagesRequest)(nil),      // 24: keelson.machine.v1.LoadImagesRequest
-	(*LoadImagesResponse)(nil),     // 25: keelson.machine.v1.LoadImagesResponse
-	(*ListImagesRequest)(nil),      // 26: keelson.machine.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),     // 27: keelson.machine.v1.ListImagesResponse
-	(*Image)(nil),                  // 28: keelson.machine.v1.Image
-	(*RemoveNodeRequest)(nil),      // 29: keelson.machine.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),     // 30: keelson.machine.v1.RemoveNodeResponse
-	(*ResetRequest)(nil),           // 31: keelson.machine.v1.ResetRequest
-	(*ResetResponse)(nil),          // 32: keelson.machine.v1.ResetResponse
-	(*UnlockRequest)(nil),          // 33: keelson.machine.v1.UnlockRequest
-	(*UnlockResponse)(nil),         // 34: keelson.machine.v1.UnlockResponse
-	(*ListNodesRequest)(nil),       // 35: keelson.machine.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 36: keelson.machine.v1.ListNodesResponse
-	(*JoinedNode)(nil),             // 37: keelson.machine.v1.JoinedNode
+	(*DeployState)(nil),            // 3: keelson.machine.v1.DeployState
+	(*ConfigState)(nil),            // 4: keelson.machine.v1.ConfigState
+	(*Wait)(nil),                   // 5: keelson.machine.v1.Wait
+	(*GetConfigRequest)(nil),       // 6: keelson.machine.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),      // 7: keelson.machine.v1.GetConfigResponse
+	(*ApplyConfigRequest)(nil),     // 8: keelson.machine.v1.ApplyConfigRequest
+	(*ApplyConfigResponse)(nil),    // 9: keelson.machine.v1.ApplyConfigResponse
+	(*ConfirmConfigRequest)(nil),   // 10: keelson.machine.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),  // 11: keelson.machine.v1.ConfirmConfigResponse
+	(*ConfigHistoryRequest)(nil),   // 12: keelson.machine.v1.ConfigHistoryRequest
+	(*ConfigHistoryResponse)(nil),  // 13: keelson.machine.v1.ConfigHistoryResponse
+	(*ConfigRecord)(nil),           // 14: keelson.machine.v1.ConfigRecord
+	(*GetRequest)(nil),             // 15: keelson.machine.v1.GetRequest
+	(*GetResponse)(nil),            // 16: keelson.machine.v1.GetResponse
+	(*LogsRequest)(nil),            // 17: keelson.machine.v1.LogsRequest
+	(*LogsResponse)(nil),           // 18: keelson.machine.v1.LogsResponse
+	(*RestartServiceRequest)(nil),  // 19: keelson.machine.v1.RestartServiceRequest
+	(*RestartServiceResponse)(nil), // 20: keelson.machine.v1.RestartServiceResponse
+	(*RebootRequest)(nil),          // 21: keelson.machine.v1.RebootRequest
+	(*RebootResponse)(nil),         // 22: keelson.machine.v1.RebootResponse
+	(*ShutdownRequest)(nil),        // 23: keelson.machine.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 24: keelson.machine.v1.ShutdownResponse
+	(*LoadImagesRequest)(nil),      // 25: keelson.machine.v1.LoadImagesRequest
+	(*LoadImagesResponse)(nil),     // 26: keelson.machine.v1.LoadImagesResponse
+	(*ListImagesRequest)(nil),      // 27: keelson.machine.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),     // 28: keelson.machine.v1.ListImagesResponse
+	(*Image)(nil),                  // 29: keelson.machine.v1.Image
+	(*RemoveNodeRequest)(nil),      // 30: keelson.machine.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),     // 31: keelson.machine.v1.RemoveNodeResponse
+	(*ResetRequest)(nil),           // 32: keelson.machine.v1.ResetRequest
+	(*ResetResponse)(nil),          // 33: keelson.machine.v1.ResetResponse
+	(*UnlockRequest)(nil),          // 34: keelson.machine.v1.UnlockRequest
+	(*UnlockResponse)(nil),         // 35: keelson.machine.v1.UnlockResponse
+	(*ListNodesRequest)(nil),       // 36: keelson.machine.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 37: keelson.machine.v1.ListNodesResponse
+	(*JoinedNode)(nil),             // 38: keelson.machine.v1.JoinedNode
 }
 var file_keelson_machine_v1_machine_proto_depIdxs = []int32{
 	0,  // 0: keelson.machine.v1.StatusResponse.etcd:type_name -> keelson.machine.v1.EtcdRole
-	4,  // 1: keelson.machine.v1.StatusResponse.waiting_for:type_name -> keelson.machine.v1.Wait
-	3,  // 2: keelson.machine.v1.StatusResponse.config:type_name -> keelson.machine.v1.ConfigState
-	3,  // 3: keelson.machine.v1.GetConfigResponse.state:type_name -> keelson.machine.v1.ConfigState
-	13, // 4: keelson.machine.v1.ConfigHistoryResponse.records:type_name -> keelson.machine.v1.ConfigRecord
-	28, // 5: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
-	28, // 6: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
-	37, // 7: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
-	1,  // 8: keelson.machine.v1.MachineService.Status:input_type -> keelson.machine.v1.StatusRequest
-	5,  // 9: keelson.machine.v1.MachineService.GetConfig:input_type -> keelson.machine.v1.GetConfigRequest
-	7,  // 10: keelson.machine.v1.MachineService.ApplyConfig:input_type -> keelson.machine.v1.ApplyConfigRequest
-	9,  // 11: keelson.machine.v1.MachineService.ConfirmConfig:input_type -> keelson.machine.v1.ConfirmConfigRequest
-	11, // 12: keelson.machine.v1.MachineService.ConfigHistory:input_type -> keelson.machine.v1.ConfigHistoryRequest
-	14, // 13: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
-	16, // 14: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
-	18, // 15: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
-	20, // 16: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
-	22, // 17: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
-	24, // 18: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
-	26, // 19: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
-	29, // 20: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
-	31, // 21: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
-	33, // 22: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
-	35, // 23: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
-	2,  // 24: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
-	6,  // 25: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
-	8,  // 26: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
-	10, // 27: keelson.machine.v1.MachineService.ConfirmConfig:output_type -> keelson.machine.v1.ConfirmConfigResponse
-	12, // 28: keelson.machine.v1.MachineService.ConfigHistory:output_type -> keelson.machine.v1.ConfigHistoryResponse
-	15, // 29: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
-	17, // 30: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
-	19, // 31: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
-	21, // 32: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
-	23, // 33: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
-	25, // 34: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
-	27, // 35: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
-	30, // 36: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
-	32, // 37: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
-	34, // 38: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
-	36, // 39: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
-	24, // [24:40] is the sub-list for method output_type
-	8,  // [8:24] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	5,  // 1: keelson.machine.v1.StatusResponse.waiting_for:type_name -> keelson.machine.v1.Wait
+	4,  // 2: keelson.machine.v1.StatusResponse.config:type_name -> keelson.machine.v1.ConfigState
+	3,  // 3: keelson.machine.v1.StatusResponse.deploy:type_name -> keelson.machine.v1.DeployState
+	4,  // 4: keelson.machine.v1.GetConfigResponse.state:type_name -> keelson.machine.v1.ConfigState
+	14, // 5: keelson.machine.v1.ConfigHistoryResponse.records:type_name -> keelson.machine.v1.ConfigRecord
+	29, // 6: keelson.machine.v1.LoadImagesResponse.images:type_name -> keelson.machine.v1.Image
+	29, // 7: keelson.machine.v1.ListImagesResponse.images:type_name -> keelson.machine.v1.Image
+	38, // 8: keelson.machine.v1.ListNodesResponse.nodes:type_name -> keelson.machine.v1.JoinedNode
+	1,  // 9: keelson.machine.v1.MachineService.Status:input_type -> keelson.machine.v1.StatusRequest
+	6,  // 10: keelson.machine.v1.MachineService.GetConfig:input_type -> keelson.machine.v1.GetConfigRequest
+	8,  // 11: keelson.machine.v1.MachineService.ApplyConfig:input_type -> keelson.machine.v1.ApplyConfigRequest
+	10, // 12: keelson.machine.v1.MachineService.ConfirmConfig:input_type -> keelson.machine.v1.ConfirmConfigRequest
+	12, // 13: keelson.machine.v1.MachineService.ConfigHistory:input_type -> keelson.machine.v1.ConfigHistoryRequest
+	15, // 14: keelson.machine.v1.MachineService.Get:input_type -> keelson.machine.v1.GetRequest
+	17, // 15: keelson.machine.v1.MachineService.Logs:input_type -> keelson.machine.v1.LogsRequest
+	19, // 16: keelson.machine.v1.MachineService.RestartService:input_type -> keelson.machine.v1.RestartServiceRequest
+	21, // 17: keelson.machine.v1.MachineService.Reboot:input_type -> keelson.machine.v1.RebootRequest
+	23, // 18: keelson.machine.v1.MachineService.Shutdown:input_type -> keelson.machine.v1.ShutdownRequest
+	25, // 19: keelson.machine.v1.MachineService.LoadImages:input_type -> keelson.machine.v1.LoadImagesRequest
+	27, // 20: keelson.machine.v1.MachineService.ListImages:input_type -> keelson.machine.v1.ListImagesRequest
+	30, // 21: keelson.machine.v1.MachineService.RemoveNode:input_type -> keelson.machine.v1.RemoveNodeRequest
+	32, // 22: keelson.machine.v1.MachineService.Reset:input_type -> keelson.machine.v1.ResetRequest
+	34, // 23: keelson.machine.v1.MachineService.Unlock:input_type -> keelson.machine.v1.UnlockRequest
+	36, // 24: keelson.machine.v1.MachineService.ListNodes:input_type -> keelson.machine.v1.ListNodesRequest
+	2,  // 25: keelson.machine.v1.MachineService.Status:output_type -> keelson.machine.v1.StatusResponse
+	7,  // 26: keelson.machine.v1.MachineService.GetConfig:output_type -> keelson.machine.v1.GetConfigResponse
+	9,  // 27: keelson.machine.v1.MachineService.ApplyConfig:output_type -> keelson.machine.v1.ApplyConfigResponse
+	11, // 28: keelson.machine.v1.MachineService.ConfirmConfig:output_type -> keelson.machine.v1.ConfirmConfigResponse
+	13, // 29: keelson.machine.v1.MachineService.ConfigHistory:output_type -> keelson.machine.v1.ConfigHistoryResponse
+	16, // 30: keelson.machine.v1.MachineService.Get:output_type -> keelson.machine.v1.GetResponse
+	18, // 31: keelson.machine.v1.MachineService.Logs:output_type -> keelson.machine.v1.LogsResponse
+	20, // 32: keelson.machine.v1.MachineService.RestartService:output_type -> keelson.machine.v1.RestartServiceResponse
+	22, // 33: keelson.machine.v1.MachineService.Reboot:output_type -> keelson.machine.v1.RebootResponse
+	24, // 34: keelson.machine.v1.MachineService.Shutdown:output_type -> keelson.machine.v1.ShutdownResponse
+	26, // 35: keelson.machine.v1.MachineService.LoadImages:output_type -> keelson.machine.v1.LoadImagesResponse
+	28, // 36: keelson.machine.v1.MachineService.ListImages:output_type -> keelson.machine.v1.ListImagesResponse
+	31, // 37: keelson.machine.v1.MachineService.RemoveNode:output_type -> keelson.machine.v1.RemoveNodeResponse
+	33, // 38: keelson.machine.v1.MachineService.Reset:output_type -> keelson.machine.v1.ResetResponse
+	35, // 39: keelson.machine.v1.MachineService.Unlock:output_type -> keelson.machine.v1.UnlockResponse
+	37, // 40: keelson.machine.v1.MachineService.ListNodes:output_type -> keelson.machine.v1.ListNodesResponse
+	25, // [25:41] is the sub-list for method output_type
+	9,  // [9:25] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_keelson_machine_v1_machine_proto_init() }
@@ -2484,7 +2615,7 @@ func file_keelson_machine_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_machine_v1_machine_proto_rawDesc), len(file_keelson_machine_v1_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
