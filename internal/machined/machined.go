@@ -157,6 +157,7 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		routing.Controllers(peers, clients),
 		cluster.Registry.Controllers(),
 		pki.Controllers(g, p),
+		pki.MetricsControllers(p),
 		controlplane.Controllers(),
 		vip.Controllers(p, clients),
 		containerd.Controllers(p),

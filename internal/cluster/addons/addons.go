@@ -1,6 +1,8 @@
 package addons
 
 import (
+	"time"
+
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
@@ -15,8 +17,22 @@ const (
 	taskDir = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 )
 
-// Controllers returns the controllers "node-access", "dns-forwarding" and "coredns".
-func Controllers() []graph.Controller { return controllers(nodeDNSDir, taskDir) }
+// Controllers returns the controllers "node-access", "dns-forwarding", "coredns" and "metrics-server".
+func Controllers() []graph.Controller {
+	return append(controllers(nodeDNSDir, taskDir), metricsController(metricsGrace))
+}
+
+func metricsController(grace time.Duration) graph.Controller {
+	m := &metricsServer{grace: grace}
+	return graph.Controller{
+		Name:        metricsName,
+		Inputs:      graph.Kinds{resources.Settings, resources.Refused, resources.Credentials, resources.Balancer},
+		Outputs:     graph.Kinds{resources.Notices},
+		Reconcile:   m.reconcile,
+		Stop:        m.stop,
+		StopTimeout: 5 * time.Second,
+	}
+}
 
 func controllers(nodeDNSDir, taskDir string) []graph.Controller {
 	return []graph.Controller{

@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/upstream/coredns"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/etcddata"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
+	"github.com/keelson-os/keelson/internal/cluster/upstream/metricsserver"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/staticpod"
 )
 
@@ -49,6 +50,7 @@ var components = []component{
 	{"flannel", "flanneld", flannel.Main},
 	{"addons", "keelson-addons", runAddons},
 	{"coredns", "coredns", coredns.Main},
+	{"metrics-server", "metrics-server", metricsserver.Main},
 }
 
 // Main runs the component that os.Args[1] names, with the arguments after it,

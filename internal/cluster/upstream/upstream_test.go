@@ -52,6 +52,7 @@ func TestEachComponentHasItsOwnFlags(t *testing.T) {
 		{"proxy --help", "--proxy-mode"},
 		{"flannel --help", "-ready-file"},
 		{"coredns -plugins", "nodes"},
+		{"metrics-server --help", "--kubelet-tunnel"},
 	} {
 		out, err := kube(t, strings.Fields(tc.args)...).CombinedOutput()
 		if err != nil || !strings.Contains(string(out), tc.want) {
