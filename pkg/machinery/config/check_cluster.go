@@ -53,6 +53,7 @@ func (r *report) checkCluster(c *Cluster) {
 		}
 	}
 	r.checkRoleMix(c, names)
+	r.checkStorageDisk(c)
 	r.checkAllLinks(c, names)
 	r.checkPoolIsFree(c, names)
 }
