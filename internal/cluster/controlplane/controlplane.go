@@ -31,7 +31,7 @@ func Controllers() []graph.Controller {
 		Reconcile:   reconcile,
 		Stop:        stop,
 		StopTimeout: 40 * time.Second,
-		Outlasts:    []string{"kubelet", "pods", "containerd", "flannel", "proxy", "vip", "metrics-server"},
+		Outlasts:    []string{"kubelet", "pods", "containerd", "flannel", "proxy", "vip", "addons", "metrics-server"},
 	}}
 }
 
