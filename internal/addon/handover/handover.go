@@ -19,6 +19,8 @@ type Settings struct {
 	BootID    string         `json:"bootID"`
 	Network   config.Network `json:"network"`
 	Addons    config.Addons  `json:"addons"`
+	// Volumes name the node's extra disks.
+	Volumes []string `json:"volumes,omitempty"`
 	// Kubeconfigs are for package addon alone.
 	Kubeconfigs Kubeconfigs `json:"kubeconfigs"`
 }

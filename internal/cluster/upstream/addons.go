@@ -2,13 +2,14 @@ package upstream
 
 import (
 	"github.com/keelson-os/keelson/internal/addon"
+	"github.com/keelson-os/keelson/internal/addon/storage"
 )
 
 func runAddons() int {
 	return addon.Main([]addon.Addon{
 		// NetworkPolicy
 
-		// Local volumes
+		storage.Addon,
 
 		// Load balancers
 	})
