@@ -59,7 +59,6 @@ func (h *host) term(ctx context.Context, lead func(context.Context)) {
 	select {
 	case term := <-elected:
 		slog.Info("elected to run the add-ons' cluster parts")
-		// The library ends a lost term only after it has tried to release the Lease.
 		term, end := context.WithCancel(term)
 		unhook := context.AfterFunc(ctx, end)
 		lead(term)

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keelson-os/keelson/internal/addon/launch"
 	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/cluster/addons"
 	"github.com/keelson-os/keelson/internal/cluster/cni"
@@ -166,6 +167,7 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		node.Controllers(),
 		tunnels.Controllers(),
 		addons.Controllers(),
+		launch.Controllers(),
 		machine.Recovery.Controllers(),
 		machine.Upgrade.Controllers(),
 		addInsight(machine, tunnels),

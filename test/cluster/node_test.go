@@ -15,7 +15,7 @@ import (
 const hostPod = "host"
 
 var allServices = []string{
-	resources.Containerd, resources.Kubelet, resources.Proxy, resources.Flannel,
+	resources.Containerd, resources.Kubelet, resources.Proxy, resources.Flannel, resources.Addons,
 	resources.Scheduler, resources.ControllerManager, resources.APIServer, resources.Etcd,
 }
 

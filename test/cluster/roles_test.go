@@ -43,12 +43,16 @@ func TestSplitRoles(t *testing.T) {
 func eachRunsOnlyItsPart(t *testing.T, c *harness.Cluster) {
 	c.CheckNodes("cp1", "w1")
 	c.WaitVoters(threeMembers...)
-	agents := []string{resources.Containerd, resources.Flannel, resources.Kubelet, resources.Proxy}
+	agents := []string{resources.Addons, resources.Containerd, resources.Flannel, resources.Kubelet, resources.Proxy}
 	for node, want := range map[string][]string{
 		"etcd1": {resources.Etcd},
 		"cp1":   append([]string{resources.APIServer, resources.ControllerManager, resources.Scheduler}, agents...),
 		"w1":    agents,
 	} {
+		if node != "etcd1" {
+			// A node is ready without it.
+			c.WaitService(node, resources.Addons, "to start", func(s resources.Status) bool { return s.Healthy })
+		}
 		if got := slices.Sorted(maps.Keys(c.PIDs(node))); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s runs %v; want %v", node, got, want)
 		}

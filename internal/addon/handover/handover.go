@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
@@ -15,10 +16,12 @@ type Settings struct {
 	// Node is the node's name.
 	Node string `json:"node"`
 	// Addresses are those that the kubelet gives its Node, one for each family.
-	Addresses []netip.Addr   `json:"addresses"`
-	BootID    string         `json:"bootID"`
-	Network   config.Network `json:"network"`
-	Addons    config.Addons  `json:"addons"`
+	Addresses []netip.Addr `json:"addresses"`
+	// Since is a time in this boot before its first kubelet started.
+	Since time.Time `json:"since"`
+	// Network has the ranges, the VIP, the CNI and KubeProxy.
+	Network config.Network `json:"network"`
+	Addons  config.Addons  `json:"addons"`
 	// Volumes name the node's extra disks.
 	Volumes []string `json:"volumes,omitempty"`
 	// Kubeconfigs are for package addon alone.

@@ -166,7 +166,7 @@ func (s *Store) controller() graph.Controller {
 			return s.keepIn(dir)
 		},
 		Stop:     func(context.Context, *graph.Tx) error { return s.leaveDisk() },
-		Outlasts: []string{"kubelet", "pods", "containerd", "flannel", "proxy", "control-plane", "etcd"},
+		Outlasts: []string{"kubelet", "pods", "containerd", "flannel", "proxy", "addons", "control-plane", "etcd"},
 	}
 }
 

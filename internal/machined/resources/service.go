@@ -18,6 +18,7 @@ const (
 	Kubelet           = "kubelet"
 	Proxy             = "proxy"
 	Flannel           = "flannel"
+	Addons            = "addons"
 )
 
 // The users of the services that need no root. Each has a group of the same ID.
@@ -60,6 +61,8 @@ type Spec struct {
 	// Customized is set when the config adds flags or settings, which are then
 	// blamed if the service keeps exiting before it was ever healthy.
 	Customized bool `json:"customized,omitempty"`
+	// Optional keeps a service that is not healthy from holding up the node. Its owner tells of it.
+	Optional bool `json:"optional,omitempty"`
 	// StopTimeout is the time from SIGTERM to SIGKILL, if not the usual 15 seconds.
 	StopTimeout time.Duration `json:"stopTimeout,omitempty"`
 }

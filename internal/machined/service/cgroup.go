@@ -36,6 +36,7 @@ var reservedMiB = map[string]int{
 	resources.Scheduler:         32,
 	resources.Proxy:             24,
 	resources.Flannel:           16,
+	resources.Addons:            24,
 }
 
 // confinement gives each service its cgroup and its protection from pods.

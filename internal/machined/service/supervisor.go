@@ -141,7 +141,7 @@ func (s *Supervisor) advance(ctx context.Context, tx *graph.Tx, u *unit) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", u.name, err)
 	}
-	if !status.Healthy {
+	if !status.Healthy && !u.rec.Spec.Optional {
 		return u.blocked()
 	}
 	return nil

@@ -31,9 +31,10 @@ type effect struct {
 const (
 	etcd, apiserver, controllerManager, scheduler = "etcd", "apiserver", "controller-manager", "scheduler"
 	containerd, kubelet, proxy, flannel           = "containerd", "kubelet", "proxy", "flannel"
+	addons                                        = "addons"
 )
 
-const newAddress = "if the node's IP changes, restarts those of apiserver, kubelet, proxy and flannel that it runs"
+const newAddress = "if the node's IP changes, restarts those of apiserver, kubelet, proxy, flannel and addons that it runs"
 
 // effects has every field of the settings. The longest name that fits counts.
 var effects = map[string]effect{
@@ -145,11 +146,19 @@ func sideEffects(c Change, was, want document.Settings) (services []string) {
 			services = append(services, containerd)
 		}
 	}
+	if restartsAddons(c.Field) {
+		services = append(services, addons)
+	}
 	// A lone control plane elects no leader.
 	if c.Field == "servers" && (controlPlanes(was) == 1) != (controlPlanes(want) == 1) {
 		services = append(services, controllerManager, scheduler)
 	}
 	return services
+}
+
+func restartsAddons(field string) bool {
+	return slices.Contains([]string{"network.vip", "network.cni", "network.kubeProxy"}, field) ||
+		strings.HasPrefix(field, "addons") && !strings.HasPrefix(field, "addons.metricsServer")
 }
 
 func controlPlanes(s document.Settings) (count int) {
