@@ -196,6 +196,9 @@ var scenes = []scene{
 		c.node("cp2").facts, c.node("cp2").probes = nil, nil
 		c.node("w1").facts, c.node("w1").probes, c.node("w1").status.WaitingFor = nil, nil, []*machinev1.Wait{{Controller: "node", Reason: "its Node"}}
 	}, []string{`^wait error w1: .*its Node`, `^version warning cp2,w1: .*too old`}},
+	{"add-ons", func(c cluster) {
+		c.node("w1").status.Notices = []string{"NetworkPolicies are not enforced.", "The add-on storage does not work: no luck. See: osctl logs addons"}
+	}, []string{`^addon warning w1: The add-on storage does not work: no luck\. \$ osctl logs addons --tail 50 -n w1$`}},
 	{"backups", func(c cluster) {
 		c.node("cp1").facts.BackupNotices = []string{"A backup is overdue. Try: osctl backup create"}
 	},
