@@ -2,12 +2,13 @@ package upstream
 
 import (
 	"github.com/keelson-os/keelson/internal/addon"
+	"github.com/keelson-os/keelson/internal/addon/policy"
 	"github.com/keelson-os/keelson/internal/addon/storage"
 )
 
 func runAddons() int {
 	return addon.Main([]addon.Addon{
-		// NetworkPolicy
+		policy.Addon,
 
 		storage.Addon,
 
