@@ -55,6 +55,7 @@ var effects = map[string]effect{
 	"network.tunnelEtcd":  {risk: cutsOff},
 	"network.firewall":    {risk: cutsOff},
 
+	"addons":               {},
 	"addons.networkPolicy": {},
 
 	"addons.storage": {},
