@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/internal/machined/wait"
+	"github.com/keelson-os/keelson/internal/neighbour"
 )
 
 // MaxFloat is the longest that the kernel keeps a floating address unasked. It
@@ -46,42 +47,30 @@ type Floating struct {
 
 // Locate finds the link for addr. setting is its name in the cluster file, for the waits.
 func Locate(setting string, addr netip.Addr) (Floating, error) {
-	f := Floating{addr: addr}
-	noLink := wait.For("a link with a carrier on the subnet of %s %s; give that setting an address in a subnet that all control planes are on", setting, addr)
-	routes, err := netlink.RouteGet(addr.AsSlice())
-	// The kernel answers with an error where it has no route.
-	if err != nil || len(routes) == 0 || routes[0].Gw != nil || routes[0].Type == unix.RTN_BROADCAST {
-		return f, noLink
+	link, err := neighbour.LinkTo(addr)
+	present := errors.Is(err, neighbour.ErrOwn)
+	if present {
+		link, err = floatsOn(setting, addr)
 	}
-	index := routes[0].LinkIndex
-	if routes[0].Type == unix.RTN_LOCAL {
-		if index, err = floatsOn(setting, addr); err != nil {
-			return f, err
-		}
-		f.present = true
+	if errors.Is(err, neighbour.ErrNoLink) {
+		err = wait.For("a link with a carrier on the subnet of %s %s; give that setting an address in a subnet that all control planes are on", setting, addr)
 	}
-	if f.link, err = netlink.LinkByIndex(index); err != nil {
-		return f, err
-	}
-	if !hasCarrier(f.link) || f.link.Attrs().EncapType != "ether" {
-		return f, noLink
-	}
-	return f, nil
+	return Floating{addr: addr, link: link, present: present}, err
 }
 
-// floatsOn returns the index of the link that has addr as a floating address.
-func floatsOn(setting string, addr netip.Addr) (int, error) {
+// floatsOn returns the link that has addr as a floating address.
+func floatsOn(setting string, addr netip.Addr) (netlink.Link, error) {
 	addrs, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	switch i := slices.IndexFunc(addrs, func(a netlink.Addr) bool { return toAddr(a.IP) == addr }); {
 	case i < 0:
-		return 0, wait.For("%s %s to leave this node's routes", setting, addr)
+		return nil, wait.For("%s %s to leave this node's routes", setting, addr)
 	case !floats(addrs[i]):
-		return 0, wait.Fault("%s %s is already an address of this node; choose one that nothing else has.", setting, addr)
+		return nil, wait.Fault("%s %s is already an address of this node; choose one that nothing else has.", setting, addr)
 	default:
-		return addrs[i].LinkIndex, nil
+		return neighbour.LinkAt(addrs[i].LinkIndex)
 	}
 }
 
@@ -91,13 +80,10 @@ func (f Floating) Link() string { return f.link.Attrs().Name }
 // Probe returns the MAC address of another machine that has the address, or nil.
 // It asks only if this node does not have it.
 func (f Floating) Probe() (net.HardwareAddr, error) {
-	switch {
-	case f.present:
+	if f.present {
 		return nil, nil
-	case f.addr.Is4():
-		return probeARP(netInterface(f.link), f.addr)
 	}
-	return probeNDP(netInterface(f.link), f.addr)
+	return neighbour.Probe(f.link, f.addr)
 }
 
 // Hold has the link answer for the address until then, and tells the neighbours.
@@ -117,10 +103,7 @@ func (f Floating) Hold(until time.Time) error {
 	if err := netlink.AddrReplace(link, addr); err != nil {
 		return linkError(link, err)
 	}
-	if f.addr.Is4() {
-		return linkError(link, gratuitousARP(link, f.addr))
-	}
-	return linkError(link, unsolicitedAdvertisement(netInterface(link), f.addr))
+	return linkError(link, neighbour.Announce(link, f.addr))
 }
 
 // Drop takes the address off the link, and resets its connections so that clients dial again.

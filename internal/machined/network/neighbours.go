@@ -1,7 +1,6 @@
 package network
 
 import (
-	"encoding/binary"
 	"errors"
 	"log/slog"
 	"net/netip"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/internal/neighbour"
 )
 
 // tuning is what a link's sysctls were last set for.
@@ -106,24 +107,10 @@ func (l *links) announce(s survey, ps plans) {
 			if current = append(current, a); slices.Contains(l.announced, a) {
 				continue
 			}
-			if err := gratuitousARP(link, a.addr); err != nil {
+			if err := neighbour.Announce(link, a.addr); err != nil {
 				slog.Warn("could not announce an address", "link", p.name, "address", a.addr, "error", err)
 			}
 		}
 	}
 	l.announced = current
-}
-
-func gratuitousARP(link netlink.Link, addr netip.Addr) error {
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	ethernetIPv4Request := []byte{0, 1, 8, 0, 6, 4, 0, 1}
-	packet := slices.Concat(ethernetIPv4Request, []byte(link.Attrs().HardwareAddr), addr.AsSlice(), make([]byte, 6), addr.AsSlice())
-	everyone := &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP)),
-		Ifindex:  link.Attrs().Index, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
-	}
-	return errors.Join(unix.Sendto(fd, packet, unix.MSG_DONTWAIT, everyone), unix.Close(fd))
 }
