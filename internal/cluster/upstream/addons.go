@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"github.com/keelson-os/keelson/internal/addon"
+	"github.com/keelson-os/keelson/internal/addon/loadbalancer"
 	"github.com/keelson-os/keelson/internal/addon/policy"
 	"github.com/keelson-os/keelson/internal/addon/storage"
 )
@@ -12,6 +13,6 @@ func runAddons() int {
 
 		storage.Addon,
 
-		// Load balancers
+		loadbalancer.Addon,
 	})
 }
