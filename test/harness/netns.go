@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const gatewayLink = "hub"
+
 // inNetns runs f in the network namespace at path. Sockets that f opens stay there.
 func inNetns(path string, f func() error) error {
 	ns, err := os.Open(path)
@@ -38,8 +40,18 @@ func inNetns(path string, f func() error) error {
 }
 
 // listenOnGateway opens a port that the nodes of a cluster in namespaces reach.
-// The gateway's namespace has no name, and is among its supervisor's open files.
 func (c *Cluster) listenOnGateway(address string) (listener net.Listener) {
+	c.t.Helper()
+	c.Must(c.OnGateway(func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	}))
+	return listener
+}
+
+// OnGateway runs f in the network of a cluster in namespaces, on a machine that is no node.
+// The gateway's namespace has no name, and is among its supervisor's open files.
+func (c *Cluster) OnGateway(f func() error) error {
 	c.t.Helper()
 	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.SupervisorPID()))
 	c.Must(err)
@@ -47,16 +59,17 @@ func (c *Cluster) listenOnGateway(address string) (listener net.Listener) {
 		if target, _ := os.Readlink(file); !strings.HasPrefix(target, "net:") {
 			continue
 		}
-		err = errors.Join(err, inNetns(file, func() (err error) {
-			if _, err = net.InterfaceByName("hub"); err == nil {
-				listener, err = net.Listen("tcp", address)
+		found := false
+		err = inNetns(file, func() error {
+			if _, err := net.InterfaceByName(gatewayLink); err != nil {
+				return err
 			}
+			found = true
+			return f()
+		})
+		if found {
 			return err
-		}))
-		if listener != nil {
-			return listener
 		}
 	}
-	c.t.Fatalf("cannot listen at %s in the cluster's network: %v", address, err)
-	return nil
+	return errors.Join(errors.New("cannot enter the cluster's network"), err)
 }
