@@ -19,9 +19,6 @@ const (
 
 // campaign runs the cluster parts whenever this node is elected. It returns when
 // ctx ends or, if all add-ons are off, once they are removed.
-//
-// The Lease names the node and not the process, so a control plane that comes
-// back takes up its own at once. The only one of a cluster never waits.
 func (h *host) campaign(ctx context.Context) {
 	ctx, retire := context.WithCancel(ctx)
 	defer retire()
@@ -37,7 +34,13 @@ func (h *host) campaign(ctx context.Context) {
 }
 
 // term waits to be elected and calls lead. The Lease is given up only after lead has returned.
+// It names the node and not the process, so a control plane that comes back takes up its own at once.
 func (h *host) term(ctx context.Context, lead func(context.Context)) {
+	// A lone control plane would only lose its term when the machine is too busy to renew it.
+	if h.settings.Alone {
+		lead(ctx)
+		return
+	}
 	election, resign := context.WithCancel(context.WithoutCancel(ctx))
 	elected, over := make(chan context.Context, 1), make(chan struct{})
 	go func() {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestAddonProcess(t *testing.T) {
-	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1})
+	c := harness.Create(t, harness.Options{ControlPlanes: 2, Workers: 1})
 	c.LoadDemo()
 	c.RunPods(harness.HostPod(hostPod, "w1"))
 
@@ -39,9 +39,23 @@ func TestAddonProcess(t *testing.T) {
 			}
 		}
 	})
+	c.Run(t, "AnotherTakesOver", func(_ *testing.T, c *harness.Cluster) {
+		holder := func() string {
+			out, _ := c.TryKubectl("get", "lease", "-n", "kube-system", "keelson-addons", "-o", "jsonpath={.spec.holderIdentity}")
+			return out
+		}
+		first := holder()
+		c.Must(harness.Match(`^cp[12]$`, first))
+		// Only the leader goes, as its node has to stay for etcd's quorum.
+		c.RunPods(harness.HostPod("leader", first))
+		pid := c.PIDs(first)[resources.Addons]
+		c.Exec("leader", fmt.Sprintf(`grep -q addons /proc/%[1]d/cmdline; kill -STOP %[1]d`, pid))
+		c.Eventually("another holder", func() error { return harness.Match(`^cp[^`+first[2:]+`]$`, holder()) })
+		c.Exec("leader", fmt.Sprintf(`kill -CONT %d`, pid))
+	})
 	c.Run(t, "AllOff", func(_ *testing.T, c *harness.Cluster) {
 		switchAddons(c, new(false))
-		for _, node := range []string{"cp1", "w1"} {
+		for _, node := range []string{"cp1", "cp2", "w1"} {
 			c.WaitService(node, resources.Addons, "to go", func(s resources.Status) bool { return s.Started.IsZero() && s.Exits == 0 && s.LastExit == "" })
 			c.Must(harness.Match(`^$`, c.Notices(node)))
 		}

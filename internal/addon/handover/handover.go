@@ -24,6 +24,8 @@ type Settings struct {
 	Addons  config.Addons  `json:"addons"`
 	// Volumes name the node's extra disks.
 	Volumes []string `json:"volumes,omitempty"`
+	// Alone is set on a cluster's only control plane.
+	Alone bool `json:"alone,omitempty"`
 	// Kubeconfigs are for package addon alone.
 	Kubeconfigs Kubeconfigs `json:"kubeconfigs"`
 }

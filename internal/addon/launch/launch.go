@@ -44,7 +44,7 @@ func controller(dir string) graph.Controller {
 		Name: name,
 		Inputs: graph.Kinds{
 			resources.Settings, resources.Refused, resources.Addresses, resources.Credentials,
-			resources.Service, resources.Balancer, resources.Cluster, node.Registration,
+			resources.Service, resources.Balancer, resources.Cluster, resources.Servers, node.Registration,
 		},
 		Outputs:   graph.Kinds{resources.ServiceSpec, resources.Notices},
 		Reconcile: l.reconcile,
@@ -122,14 +122,20 @@ func gather(r graph.Reader) (_ handover.Settings, stamp string, known bool) {
 		return files.Kubeconfig
 	}
 	kubeconfigs := handover.Kubeconfigs{Node: kubeconfig(resources.KubeletClient)}
+	alone := false
 	if settings.Spec.Roles.Has(config.RoleControlPlane) {
+		servers, listed := resources.Servers.Get(r)
+		known = known && listed
+		alone = !slices.ContainsFunc(servers, func(s resources.Server) bool {
+			return s.Name != settings.Node && s.Roles.Has(config.RoleControlPlane)
+		})
 		kubeconfigs.Cluster, kubeconfigs.Admin = kubeconfig(resources.Addons), kubeconfig(resources.Admin)
 	}
 	// Settings that no add-on reads are left out, so that they restart nothing.
 	n := settings.Network
 	settings.Addons.MetricsServer = config.Addons{}.MetricsServer
 	return handover.Settings{
-		Node: settings.Node, Addresses: nodeIPs(settings.Spec.Kubelet.Args["node-ip"], addresses.Node), Since: since,
+		Node: settings.Node, Addresses: nodeIPs(settings.Spec.Kubelet.Args["node-ip"], addresses.Node), Since: since, Alone: alone,
 		Network: config.Network{PodCIDR: n.PodCIDR, ServiceCIDR: n.ServiceCIDR, VIP: n.VIP, CNI: n.CNI, KubeProxy: n.KubeProxy},
 		Addons:  settings.Addons, Volumes: slices.Sorted(maps.Keys(settings.Spec.Volumes)), Kubeconfigs: kubeconfigs,
 	}, stamp, known && registered

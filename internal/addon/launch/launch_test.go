@@ -33,7 +33,7 @@ func start(t *testing.T) *fixture {
 	f := &fixture{T: t, dir: t.TempDir()}
 	var source graph.Controller
 	source, f.write = graphtest.Source(resources.Settings)
-	source.Outputs = append(source.Outputs, resources.Addresses, resources.Credentials, resources.Service, resources.Balancer, node.Registration)
+	source.Outputs = append(source.Outputs, resources.Addresses, resources.Credentials, resources.Service, resources.Balancer, resources.Servers, node.Registration)
 	f.graph, _ = graphtest.Run(t, controller(f.dir), source)
 	f.write(func(tx *graph.Tx) {
 		resources.Addresses.Set(tx, resources.AddressSet{Node: own})
@@ -108,6 +108,25 @@ func TestStartsAfterTheKubelet(t *testing.T) {
 	f.configure(func(s *document.Settings) { s.Spec.Roles = config.Roles{config.RoleEtcd} })
 	if !f.spec().Off {
 		t.Error("it runs on a node without a kubelet")
+	}
+}
+
+func TestOnlyALoneControlPlaneSkipsTheElection(t *testing.T) {
+	f := start(t)
+	f.service(resources.Kubelet, resources.Status{Healthy: true})
+	f.configure(func(s *document.Settings) { s.Node, s.Spec.Roles = "cp1", config.AllRoles() })
+	for other, alone := range map[config.Role]bool{config.RoleEtcd: true, config.RoleControlPlane: false} {
+		f.write(func(tx *graph.Tx) {
+			resources.Credentials.SetID(tx, resources.Admin, resources.CredentialFiles{Kubeconfig: "admin"})
+			resources.Credentials.SetID(tx, resources.Addons, resources.CredentialFiles{Kubeconfig: "addons"})
+			resources.Servers.Set(tx, []resources.Server{{Name: "cp1", Roles: config.AllRoles()}, {Name: "other", Roles: config.Roles{other}}})
+		})
+		f.settle()
+		var got handover.Settings
+		err := json.Unmarshal([]byte(f.spec().Files[settingsFile]), &got)
+		if want := (handover.Kubeconfigs{Node: "kubelet", Cluster: "addons", Admin: "admin"}); err != nil || got.Alone != alone || got.Kubeconfigs != want {
+			t.Errorf("beside a node with the role %s the settings are %+v (%v)", other, got, err)
+		}
 	}
 }
 

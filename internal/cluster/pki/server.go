@@ -119,8 +119,8 @@ func serverLeaves(cfg *document.Config, own resources.AddressSet) []leaf {
 		leaf{id: FrontProxy, owner: ControlPlane, ca: proxyCA, subject: client(FrontProxy)},
 		leaf{id: resources.ControllerManager, owner: ControlPlane, ca: ca, subject: component("system:kube-controller-manager"), server: local},
 		leaf{id: resources.Scheduler, owner: ControlPlane, ca: ca, subject: component("system:kube-scheduler"), server: local},
-		leaf{id: resources.Admin, owner: admin, ca: ca, subject: subject{Name: "keelson:machined", Group: "system:masters", Client: true}, server: resources.APIServerBalancer},
 		leaf{id: resources.Addons, owner: admin, ca: ca, subject: client("keelson:addons"), server: resources.APIServerBalancer},
+		leaf{id: resources.Admin, owner: admin, ca: ca, subject: subject{Name: "keelson:machined", Group: "system:masters", Client: true}, server: resources.APIServerBalancer},
 	)
 }
 

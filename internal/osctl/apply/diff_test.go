@@ -64,7 +64,7 @@ func TestChangesAreExplained(t *testing.T) {
 		},
 		{
 			`{"servers":[{"name":"a","roles":["control-plane"]}]}`, `{"servers":[{"name":"a","roles":["control-plane"]},{"name":"b","roles":["control-plane"]}]}`,
-			`servers: [a (control-plane)] -> [a (control-plane), b (control-plane)]  [restarts controller-manager, scheduler]`,
+			`servers: [a (control-plane)] -> [a (control-plane), b (control-plane)]  [restarts controller-manager, scheduler, addons]`,
 		},
 	} {
 		if got := list(settingsChanges(settingsWith(t, test.was), settingsWith(t, test.want)), Change.Explained, "\n"); got != test.line {

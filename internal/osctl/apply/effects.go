@@ -153,6 +153,9 @@ func sideEffects(c Change, was, want document.Settings) (services []string) {
 	// A lone control plane elects no leader.
 	if c.Field == "servers" && (controlPlanes(was) == 1) != (controlPlanes(want) == 1) {
 		services = append(services, controllerManager, scheduler)
+		if want.Spec.Roles.Has(config.RoleControlPlane) {
+			services = append(services, addons)
+		}
 	}
 	return services
 }
