@@ -110,6 +110,9 @@ func (c *Cluster) PlantedInFiles(node string) Planted {
 			p.Add(name, []byte(text))
 		}
 	}
+	for _, password := range s.RegistryPasswords {
+		p.Add("a registry's password", []byte(password))
+	}
 	p.Add("the node's API key", c.nodeConfig(node).Secrets.APIKey.Seed())
 	p.Add("the node's disk key", []byte(identity.DeriveDiskKey(s.RecoveryKey, node)))
 	p.Add("the node's claim code", []byte(identity.DeriveClaimCode(s.ClaimSeed, node).String()))

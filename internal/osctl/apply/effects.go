@@ -64,7 +64,7 @@ var effects = map[string]effect{
 
 	"addons.loadBalancer": {},
 
-	"registries": {},
+	"registries": {risk: breaks, restarts: []string{containerd}},
 
 	"manifests": {},
 	"charts":    {},

@@ -30,7 +30,7 @@ func proxyPasswordCommand() *cobra.Command {
 			}
 			password := ""
 			if err = p.RequireAdmin(); err == nil && !remove {
-				password, err = readPassword(cmd)
+				password, err = readPassword(cmd, "The proxy's password")
 			}
 			if err == nil {
 				err = p.SetProxyPassword(password)
@@ -45,7 +45,7 @@ func proxyPasswordCommand() *cobra.Command {
 	return cmd
 }
 
-func readPassword(cmd *cobra.Command) (string, error) {
+func readPassword(cmd *cobra.Command, prompt string) (string, error) {
 	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(cmd.InOrStdin(), maxPassword+1)) }
 	if stdin, ok := cmd.InOrStdin().(*os.File); ok && term.IsTerminal(int(stdin.Fd())) {
 		fd := int(stdin.Fd())
@@ -56,7 +56,7 @@ func readPassword(cmd *cobra.Command) (string, error) {
 		// An interrupt would leave the terminal without its echo.
 		defer func() { _ = term.Restore(fd, state) }()
 		defer cmd.PrintErrln()
-		cmd.PrintErr("The proxy's password: ")
+		cmd.PrintErr(prompt + ": ")
 		read = func() ([]byte, error) { return term.ReadPassword(fd) }
 	}
 	var data []byte

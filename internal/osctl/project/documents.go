@@ -86,6 +86,9 @@ func (p *Project) addSecrets(docs *Documents) error {
 			return err
 		}
 	}
+	if docs.Secrets.RegistryPasswords, err = registryPasswords(docs.Settings, s.RegistryPasswords); err != nil {
+		return err
+	}
 	docs.Secrets.ProxyPassword, err = proxyPassword(header.Node, docs.Settings.Spec.Proxy, s.ProxyPassword)
 	return err
 }

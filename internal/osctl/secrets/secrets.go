@@ -40,6 +40,8 @@ type Secrets struct {
 	RecoveryKey []byte `json:"recoveryKey,omitempty"`
 	// ProxyPassword is that of the user in proxy.url.
 	ProxyPassword string `json:"proxyPassword,omitempty"`
+	// RegistryPasswords are those of the usernames in registries, by host.
+	RegistryPasswords map[string]string `json:"registryPasswords,omitempty"`
 	// S3 opens the bucket in backup.s3.
 	S3 document.S3Credentials `json:"s3,omitzero"`
 	// RestoredKeys only decrypt. They are an old backup's, until its Secrets are encrypted anew.

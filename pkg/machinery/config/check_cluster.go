@@ -37,6 +37,7 @@ func (r *report) checkCluster(c *Cluster) {
 		r.key(path{"defaults", "address"}, "defaults.address would give every node the same address; move it under a node")
 	}
 	r.checkSettings(path{"defaults"}, c.Defaults)
+	r.checkRegistryClash(path{"defaults"}, c.Defaults, c.Registries)
 
 	names := slices.Sorted(maps.Keys(c.Nodes))
 	slices.SortStableFunc(names, func(a, b string) int {
@@ -45,6 +46,7 @@ func (r *report) checkCluster(c *Cluster) {
 	holders := map[string]string{}
 	for _, name := range names {
 		r.checkNode(name, c.Network, c.Nodes[name])
+		r.checkRegistryClash(path{"nodes", name}, c.Nodes[name], c.Registries)
 		address := strings.TrimSuffix(canonicalHost(c.Nodes[name].Address), ".")
 		if holder, taken := holders[address]; taken && address != "" {
 			r.value(path{"nodes", name, "address"}, "nodes %s and %s have the same address, %s; give each its own", plain(holder), plain(name), plain(address))

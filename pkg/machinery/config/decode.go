@@ -159,6 +159,8 @@ func (r *report) unknownField(parent *yaml.Node, e entry, p path, names []string
 		advice = noBreakAdvice
 	case e.name() == "wipe" && slices.Contains(names, "serial"):
 		meant, advice = "", `only an install can wipe a disk; there it goes beside "disk"`
+	case slices.Contains([]string{"password", "token", "auth"}, e.name()) && slices.Contains(names, "plainHTTP"):
+		meant, advice = "", "this file is no place for secrets, so give only a username here, and run: osctl registry-password HOST"
 	case len(p) == 0 && slices.Contains(fieldNames(reflect.TypeFor[Node]()), e.name()):
 		meant, advice = "", "it is a node's setting, so indent it under a node or under defaults"
 	}

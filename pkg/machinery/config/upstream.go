@@ -60,7 +60,7 @@ func (r *report) conform(n *yaml.Node, p path, typ string) {
 		return
 	}
 	if strings.HasSuffix(typ, ".AuthConfig") {
-		r.at(n, "%s holds a registry's password, but everyone who may read a node can read its settings; use imagePullSecrets instead", p)
+		r.at(n, "%s holds a registry's password, but everyone who may read a node can read its settings; use imagePullSecrets or registries instead", p)
 		return
 	}
 	if want := mismatch(resolve(n), typ); want != "" {

@@ -57,6 +57,8 @@ type Secrets struct {
 	DiskKey string `json:"diskKey,omitempty"`
 	// ProxyPassword goes to nodes whose proxy.url names a user.
 	ProxyPassword string `json:"proxyPassword,omitempty"`
+	// RegistryPasswords go to nodes with a kubelet, by host, for the registries that have a username.
+	RegistryPasswords map[string]string `json:"registryPasswords,omitempty"`
 	// Sealed is secrets.age, which etcd nodes put in backups and cannot open.
 	Sealed []byte `json:"sealed,omitempty"`
 	// S3 goes to etcd nodes if backup.s3 is set.

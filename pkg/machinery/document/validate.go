@@ -25,6 +25,9 @@ func (c *Config) validate(current *Config) error {
 	if current != nil && c.Settings.Backup.S3.Bucket != "" && c.Secrets.S3.AccessKey == "" {
 		return refuse(ErrSecrets, "backup.s3 names a bucket, and the node has no credentials for it; have an admin run osctl apply-config")
 	}
+	if host := c.Settings.LacksRegistryPassword(c.Secrets); host != "" {
+		return refuse(ErrSecrets, "registry %q has a username, and the node has no password for it; have an admin run osctl apply-config", host)
+	}
 	if err := c.Settings.validate(); err != nil {
 		return refuse(ErrInvalid, "the settings are not valid, so mend the cluster file and apply it again:\n  %s", strings.ReplaceAll(err.Error(), "\n", "\n  "))
 	}
@@ -40,6 +43,9 @@ func (s Settings) validate() error {
 		if err := config.ValidateNode(server.Name, s.Network, config.Node{Address: server.Address, Roles: server.Roles}); err != nil {
 			return err
 		}
+	}
+	if err := config.ValidateRegistries(s.Registries, s.Spec); err != nil {
+		return err
 	}
 	return errors.Join(config.ValidateEndpoint(s.Endpoint), config.ValidateBackup(s.Backup), config.ValidateUpkeep(s.Upkeep), config.ValidateAddons(s.Addons, s.Network))
 }
