@@ -2,25 +2,14 @@ package harness
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"time"
-
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// The addresses at which the nodes of a cluster in namespaces find the test's servers.
-const (
-	LogSinkAddress  = gateway + ":5140"
-	registryAddress = gateway + ":5000"
-)
+// LogSinkAddress is where the nodes of a cluster in namespaces find a LogSink.
+const LogSinkAddress = gateway + ":5140"
 
 // LogSink is a TCP server that keeps what it is sent.
 type LogSink struct {
@@ -53,26 +42,6 @@ func (s *LogSink) Received() string { return s.received.String() }
 
 // Connections counts those that are open.
 func (s *LogSink) Connections() int { return len(s.open) }
-
-// ServeDemoImage runs a registry that the nodes reach, and returns the demo image's name there and the registry's CA.
-func (c *Cluster) ServeDemoImage() (image, ca string) {
-	c.t.Helper()
-	ca, key := SelfSigned(c.t, gateway)
-	pair, err := tls.X509KeyPair([]byte(ca), []byte(key))
-	c.Must(err)
-	quiet := log.New(io.Discard, "", 0)
-	server := &http.Server{Handler: registry.New(registry.Logger(quiet)), ErrorLog: quiet, ReadHeaderTimeout: time.Minute}
-	listener := tls.NewListener(c.listenOnGateway(registryAddress), &tls.Config{Certificates: []tls.Certificate{pair}})
-	go func() { _ = server.Serve(listener) }() // It ends with the test.
-	c.t.Cleanup(func() { _ = server.Close() })
-
-	demo, err := tarball.ImageFromPath(Artifact(c.t, "demo-image.tar"), nil)
-	c.Must(err)
-	tag, err := name.NewTag(registryAddress + "/tools:v1")
-	c.Must(err)
-	c.Must(remote.Write(tag, demo, remote.WithTransport(inProcess{server.Handler})))
-	return tag.String(), ca
-}
 
 // inProcess answers requests with no network between.
 type inProcess struct{ http.Handler }

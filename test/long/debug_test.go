@@ -143,9 +143,10 @@ func (d debugger) leavesNothing(_ *testing.T, c *harness.Cluster) {
 }
 
 func (d debugger) pulls(_ *testing.T, c *harness.Cluster) {
-	image, ca := c.ServeDemoImage()
+	registry := c.ServeRegistry(harness.RegistryOptions{Port: 5000})
+	image, ca := registry.PushDemo("tools:v1"), registry.CA
 	pulled := debugger{d.node, image}
-	c.Refuses(`add its CA to extraCAs`, pulled.args("true")...)
+	c.Refuses(`give its ca under registries`, pulled.args("true")...)
 	c.EditNode(d.node, func(n *config.Node) { n.ExtraCAs = []string{ca} })
 	c.Apply()
 	c.Must(harness.Match(harness.Greeting, pulled.sh(c, "cat /www/index.html")))

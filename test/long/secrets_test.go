@@ -73,24 +73,34 @@ func setPasswords(c *harness.Cluster) {
 	files, err := project.Open(c.File())
 	c.Must(err)
 	c.Must(files.SetProxyPassword(rand.Text() + "@:/%"))
+	c.Must(files.SetRegistryPassword("registry.test", rand.Text()+"@:/%"))
 	c.Must(files.SetS3Credentials(document.S3Credentials{AccessKey: rand.Text(), SecretKey: rand.Text()}))
 }
 
-// newPlot gives the node a proxy and a bucket that do not answer, as it is errors that tend to quote secrets.
+// newPlot gives the node a proxy, a registry and a bucket that do not answer, as it is errors that tend to quote secrets.
 func newPlot(t *testing.T, c *harness.Cluster) *plot {
 	public, reader, err := ed25519.GenerateKey(nil)
 	c.Must(err)
 	setPasswords(c)
 	c.Edit(func(file *config.Cluster) {
 		file.Trust.People["reader"] = config.Person{Role: config.AccessReader, Key: identity.FormatPublicKey(public)}
+		file.Registries = map[string]config.Registry{"registry.test": {Username: "ada"}}
 		file.Backup.S3 = config.S3{Endpoint: "http://127.0.0.1:9000", Region: "test", Bucket: "backups"}
 	})
 	c.EditNode("cp1", func(n *config.Node) {
 		n.Proxy.URL, n.Labels = "http://ada@127.0.0.1:3128", map[string]string{"mark": harmless}
 		n.APIServer.AuditPolicy.Rules = []config.AuditRule{{Level: config.AuditRequestResponse}}
+		n.Containerd.Config = []byte(`{"debug": {"level": "debug"}}`)
 	})
+	// This one answers, and refuses the password that it is sent.
+	refusing := c.ServeRegistry(harness.RegistryOptions{Port: 5000, Username: "ada", Tokens: true})
+	c.UseRegistry(refusing)
+	c.EditRegistry(refusing.Host, func(r *config.Registry) { r.Username = "nobody" })
+	c.EditNode("cp1", func(n *config.Node) { n.Proxy.NoProxy = []string{refusing.Host} })
 	c.Apply()
 	c.LoadDemo()
+	failToPull(c, podOfImage("refused", refusing.PushDemo("app:v1")), "401 Unauthorized")
+	c.Refuses("cannot pull", debugger{"cp1", refusing.Host + "/app:v1"}.args("true")...)
 	p := &plot{Planted: c.PlantedInFiles("cp1"), reader: reader}
 	p.Add(harmless, []byte(harmless))
 
@@ -141,7 +151,7 @@ func (p *plot) addNodesOwn(t *testing.T, c *harness.Cluster) {
 	}
 	read(c.Exec("host", "ls "+harness.HostRoot+"/var/lib/kubelet/pods/*/volumes/*/secret/key"))
 	pid := strings.Split(c.Exec("host", "grep -ls 'exec 3<[/]secret' /proc/[0-9]*/cmdline | head -1"), "/")[2]
-	p.paths = append(p.paths, layout.StateDir+"/config.json", "/etc/../run/keelson/proxy.env", "/var/run/keelson/proxy.env")
+	p.paths = append(p.paths, layout.StateDir+"/config.json", "/etc/../run/keelson/proxy.env", "/var/run/keelson/proxy.env", layout.RunDir+"/registries.toml")
 	for _, name := range []string{"environ", "cmdline", "mem", "fd/3", "root/secret/key", "cwd/secret/key", "task/" + pid + "/environ"} {
 		p.paths = append(p.paths, "/proc/"+pid+"/"+name)
 	}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
 // The ways in which an image's content can be wrong.
@@ -20,8 +22,10 @@ var (
 
 func damaged(how string) error { return fmt.Errorf("%w: %s; copy or build it again", ErrDamaged, how) }
 
-// Options say how to reach a registry. Credentials come from Docker's config.
+// Options say how to reach a registry.
 type Options struct {
+	// Registries are the cluster file's. A host that has no login there gets the one in Docker's config.
+	Registries document.Registries
 	// CacheDir keeps pulled layers, whole or in part. Without it they last
 	// until the Image is closed.
 	CacheDir string
@@ -88,12 +92,11 @@ func inspect(ctx context.Context, source string, o Options) (Info, error) {
 		}
 		return a.info, a.file.Close()
 	}
-	r, err := connect(ctx, source, o, pulling)
-	if err != nil {
-		return Info{}, err
+	r, info, err := find(ctx, source, o)
+	if err == nil {
+		r.close()
 	}
-	defer r.close()
-	return r.info(ctx)
+	return info, err
 }
 
 // Data returns the root followed by the UKI, from offset on. Several readers may

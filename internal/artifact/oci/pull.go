@@ -26,14 +26,12 @@ const (
 
 // pull fills in the image from a registry, by way of the cache.
 func (i *Image) pull(ctx context.Context, source string, o Options) error {
-	r, err := connect(ctx, source, o, pulling)
+	r, info, err := find(ctx, source, o)
 	if err != nil {
 		return err
 	}
 	defer r.close()
-	if i.Info, err = r.info(ctx); err != nil {
-		return err
-	}
+	i.Info = info
 	dir := o.CacheDir
 	if dir == "" {
 		if dir, err = os.MkdirTemp("", "keelson-image-"); err != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 // Push checks an archive and uploads it. Layers that the registry has are not
-// sent again, and the tag moves last. o.Mirror is for pulls, and is ignored.
+// sent again, and the tag moves last. o.Mirror and o.Registries are for pulls, and are ignored.
 func Push(ctx context.Context, file, ref string, o Options) (err error) {
 	image := &Image{}
 	defer func() { err = errors.Join(err, image.Close()) }()
@@ -24,8 +24,11 @@ func Push(ctx context.Context, file, ref string, o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
-	o.Mirror = ""
-	r, err := connect(ctx, ref, o, pushing)
+	to, err := routes(ref, Options{})
+	if err != nil {
+		return fmt.Errorf("%s: %w", ref, err)
+	}
+	r, err := connect(ctx, to[0], o, pushing)
 	if err != nil {
 		return fmt.Errorf("%s: %w", ref, err)
 	}

@@ -19,6 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/opencontainers/go-digest"
 	spec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
 const (
@@ -34,23 +36,24 @@ type registry struct {
 	ref       name.Reference
 	transport http.RoundTripper
 	close     func()
+	// fileLogin is set if the login is the cluster file's, and not Docker's.
+	fileLogin bool
 }
 
-func connect(ctx context.Context, source string, o Options, scope string) (*registry, error) {
-	ref, plain, err := resolve(source, o.Mirror)
+func connect(ctx context.Context, to route, o Options, scope string) (*registry, error) {
+	ref := to.ref
+	base, err := newTransport(o.CAFile, to.CA)
 	if err != nil {
 		return nil, err
 	}
-	base, err := newTransport(o.CAFile)
-	if err != nil {
-		return nil, err
+	var auth authn.Authenticator = &authn.Basic{Username: to.Username, Password: to.Password}
+	if to.Username == "" {
+		if auth, err = authn.Resolve(ctx, authn.DefaultKeychain, ref.Context()); err != nil {
+			return nil, fmt.Errorf("read the credentials in Docker's config: %w", err)
+		}
 	}
-	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
-	if err != nil {
-		return nil, fmt.Errorf("read the credentials in Docker's config: %w", err)
-	}
-	r := &registry{ref: ref, close: base.CloseIdleConnections}
-	guard := tlsOnly{next: base, plain: plain, loopback: o.CAFile == ""}
+	r := &registry{ref: ref, close: base.CloseIdleConnections, fileLogin: to.Username != ""}
+	guard := tlsOnly{next: base, plain: to.PlainHTTP, loopback: o.CAFile+to.CA+to.Username == ""}
 	if r.transport, err = transport.NewWithContext(ctx, ref.Context().Registry, auth, guard, []string{ref.Scope(scope)}); err != nil {
 		r.close()
 		return nil, r.explain(err)
@@ -81,8 +84,17 @@ func resolve(source, mirror string) (ref name.Reference, plain bool, err error) 
 	return ref, plain, nil
 }
 
-func newTransport(caFile string) (*http.Transport, error) {
+func newTransport(caFile, ca string) (*http.Transport, error) {
 	t := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSHandshakeTimeout: patience, ResponseHeaderTimeout: patience}
+	if caFile+ca == "" {
+		return t, nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	roots.AppendCertsFromPEM([]byte(ca))
+	t.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	if caFile == "" {
 		return t, nil
 	}
@@ -90,14 +102,9 @@ func newTransport(caFile string) (*http.Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the registry's CA: %w", err)
 	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
 	if !roots.AppendCertsFromPEM(certificates) {
 		return nil, fmt.Errorf("%s holds no certificate; give the registry's CA in PEM form", caFile)
 	}
-	t.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	return t, nil
 }
 
@@ -130,6 +137,9 @@ func (r *registry) explain(err error) error {
 	}
 	switch status(err) {
 	case http.StatusUnauthorized, http.StatusForbidden:
+		if r.fileLogin {
+			return fmt.Errorf("%s refused access; check its username under registries, and run osctl registry-password %s: %w", host, config.RegistryKey(host), err)
+		}
 		return fmt.Errorf("%[1]s refused access; put credentials in Docker's config, as docker login %[1]s does: %[2]w", host, err)
 	case http.StatusNotFound:
 		return fmt.Errorf("%s was not found; check the name, or upload it with osctl image push: %w", r.ref, err)

@@ -1,6 +1,6 @@
 // Package outside sets a service up to reach servers outside the cluster: through
-// the node's proxy, and with its extra CAs. It writes one file, in /run, that only
-// root can read.
+// the node's proxy, and with its extra CAs. The files that it writes are in /run, and
+// only root can read them.
 package outside
 
 import (
@@ -54,7 +54,12 @@ func UseProxy(spec resources.Spec, cfg *document.Config, file string) (resources
 	if err != nil {
 		return spec, err
 	}
-	content := "HTTP_PROXY=" + address.String() + "\nHTTPS_PROXY=" + address.String() + "\n"
+	spec.EnvFile, spec.Env = file, append(slices.Clip(spec.Env), "NO_PROXY="+strings.Join(direct(cfg.Settings), ","))
+	return WriteSecret(spec, cfg, file, "HTTP_PROXY="+address.String()+"\nHTTPS_PROXY="+address.String()+"\n")
+}
+
+// WriteSecret writes a file for root alone, and has a change of it restart the service.
+func WriteSecret(spec resources.Spec, cfg *document.Config, file, content string) (resources.Spec, error) {
 	if old, err := os.ReadFile(file); err != nil || string(old) != content {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), atomicfile.Write(file, []byte(content), 0o600)); err != nil {
 			return spec, err
@@ -63,8 +68,7 @@ func UseProxy(spec resources.Spec, cfg *document.Config, file string) (resources
 	// People can read a spec, and could try passwords against a plain hash.
 	stamp := hmac.New(sha256.New, cfg.Secrets.APIKey)
 	stamp.Write([]byte(content))
-	spec.EnvFile, spec.Stamp = file, spec.Stamp+hex.EncodeToString(stamp.Sum(nil))
-	spec.Env = append(slices.Clip(spec.Env), "NO_PROXY="+strings.Join(direct(cfg.Settings), ","))
+	spec.Stamp += hex.EncodeToString(stamp.Sum(nil))
 	return spec, nil
 }
 

@@ -86,6 +86,7 @@ var access = map[string]audience{
 	inspectv1.InspectService_ReadFile_FullMethodName:  admins,
 	inspectv1.InspectService_Capture_FullMethodName:   admins,
 
+	containersv1.ContainerService_RemoveImage_FullMethodName:    admins,
 	containersv1.ContainerService_ListContainers_FullMethodName: viewers,
 	containersv1.ContainerService_ContainerLogs_FullMethodName:  admins,
 	containersv1.ContainerService_Debug_FullMethodName:          admins,

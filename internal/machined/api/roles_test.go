@@ -25,7 +25,7 @@ var rights = map[string]string{
 	"admin signer":   `ApplyConfig* ConfirmConfig* Hold Release HandOver*`,
 	"admin operator": `RestartService* Reboot*`,
 	"admin backup":   `Backup* Download*`,
-	"admin": `Shutdown* Reset* RemoveNode* LoadImages* ListFiles* ReadFile* Capture* ContainerLogs* Debug* AuditLog
+	"admin": `Shutdown* Reset* RemoveNode* LoadImages* RemoveImage* ListFiles* ReadFile* Capture* ContainerLogs* Debug* AuditLog
 		Stage* Activate* Snapshot* Drain* Uncordon* Data Seed* Holdouts Reencrypt* ForgetCAs*`,
 	// These are for nodes, or for whoever has the key of a locked one.
 	"": `Describe Admit AddLearner SignKubelet Connect Etcd Unlock`,

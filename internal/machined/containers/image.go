@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"time"
+	"path"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
@@ -30,13 +30,11 @@ func findImage(ctx context.Context, c *client.Client, cfg *document.Config, name
 		return image, image.Unpack(ctx, "")
 	}
 	tell("pulling " + ref.String())
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	defer transport.CloseIdleConnections()
-	transport.Proxy, transport.ResponseHeaderTimeout = outside.Proxy(cfg), time.Minute
-	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: outside.Roots(cfg.Settings.Spec.ExtraCAs)}
-	web := &http.Client{Transport: transport}
-	hosts := docker.ConfigureDefaultRegistries(docker.WithClient(web), docker.WithPlainHTTP(docker.MatchLocalhost),
-		docker.WithAuthorizer(docker.NewDockerAuthorizer(docker.WithAuthClient(web))))
+	found := registryHosts(cfg, reference.Domain(ref))
+	for _, host := range found {
+		defer host.Client.CloseIdleConnections()
+	}
+	hosts := func(string) ([]docker.RegistryHost, error) { return found, nil }
 	image, err := c.Pull(ctx, ref.String(), client.WithPullUnpack, client.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})))
 	if err != nil {
 		return nil, fmt.Errorf("the node does not have %s, and cannot pull it: %s. %s", ref, whyNotPulled(err), orSendIt)
@@ -44,16 +42,40 @@ func findImage(ctx context.Context, c *client.Client, cfg *document.Config, name
 	return image, nil
 }
 
+// registryHosts returns the places that containerd would ask for a pod's image, each with its own login alone.
+func registryHosts(cfg *document.Config, domain string) (hosts []docker.RegistryHost) {
+	for _, e := range cfg.Registries().Endpoints(domain) {
+		if _, listed := cfg.Settings.Registries[domain]; !listed && e.Host == domain && docker.IsLocalhost(domain) {
+			e.PlainHTTP = true
+		}
+		web := &http.Client{Transport: outside.Registry(cfg, e)}
+		login := docker.WithAuthCreds(func(host string) (string, string, error) {
+			// A redirect may lead to another host, which may ask too.
+			if host != e.Host {
+				return "", "", nil
+			}
+			return e.Username, e.Password, nil
+		})
+		hosts = append(hosts, docker.RegistryHost{
+			Client: web, Authorizer: docker.NewDockerAuthorizer(docker.WithAuthClient(web), login),
+			Scheme: e.Scheme(), Host: e.Host, Path: path.Join("/v2", e.Prefix), Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
+		})
+	}
+	return hosts
+}
+
 func whyNotPulled(err error) string {
 	switch {
 	case errdefs.IsNotFound(err):
 		return "the registry has no such image for this machine; check the name"
 	case errors.Is(err, docker.ErrInvalidAuthorization):
-		return "the registry has no such image, or wants a login; check the name"
+		return "the registry has no such image, or wants a login; check the name, and its username under registries"
 	case errors.As(err, new(*net.DNSError)):
 		return "the registry's name does not resolve; see osctl doctor"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return "the node does not trust the registry's certificate; add its CA to extraCAs"
+		return "the node does not trust the registry's certificate; give its ca under registries"
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return "the registry has no TLS; if that is meant, give it plainHTTP under registries"
 	case errors.As(err, new(*net.OpError)), errors.Is(err, context.DeadlineExceeded):
 		return "the registry, or the proxy, cannot be reached; see osctl doctor"
 	}

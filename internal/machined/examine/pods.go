@@ -2,14 +2,11 @@ package examine
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/containerd/containerd/v2/core/remotes/docker"
@@ -96,16 +93,36 @@ func askRegistries(ctx context.Context, cfg *document.Config, containers []*doct
 
 var errProxyRefused = errors.New("the proxy refuses")
 
-// askRegistry takes containerd's way, with the node's proxy and CAs, and follows no redirect.
+// askRegistry asks the host's mirrors too. If nothing answers, the first failure counts.
 func askRegistry(ctx context.Context, cfg *document.Config, host string) doctorv1.Outcome {
-	transport := registryTransport(cfg)
+	endpoints := cfg.Registries().Endpoints(host)
+	outcomes := make([]doctorv1.Outcome, len(endpoints))
+	var probes sync.WaitGroup
+	for i, e := range endpoints {
+		probes.Go(func() { outcomes[i] = askEndpoint(ctx, cfg, host, e) })
+	}
+	if probes.Wait(); slices.Contains(outcomes, doctorv1.Outcome_OUTCOME_ANSWERED) {
+		return doctorv1.Outcome_OUTCOME_ANSWERED
+	}
+	return outcomes[0]
+}
+
+// askEndpoint takes containerd's way, with the node's proxy and CAs. It does not log in, and follows no redirect.
+func askEndpoint(ctx context.Context, cfg *document.Config, host string, e document.Endpoint) doctorv1.Outcome {
+	transport := outside.Registry(cfg, e)
 	defer transport.CloseIdleConnections()
+	transport.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, response *http.Response) error {
+		if response.StatusCode != http.StatusOK {
+			return errProxyRefused
+		}
+		return nil
+	}
 	var roundTripper http.RoundTripper = transport
-	if local, _ := docker.MatchLocalhost(host); local {
-		// containerd checks no certificate on loopback, and takes plain HTTP there.
+	if _, listed := cfg.Settings.Registries[host]; !listed && e.Host == host && docker.IsLocalhost(host) {
+		// Unless told otherwise, containerd checks no certificate on loopback, and takes plain HTTP there.
 		transport.TLSClientConfig.InsecureSkipVerify, roundTripper = true, docker.NewHTTPFallback(transport)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+host+"/v2/", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, e.Scheme()+"://"+e.Host+"/v2/", nil)
 	if err != nil {
 		return outcome(err)
 	}
@@ -121,22 +138,4 @@ func askRegistry(ctx context.Context, cfg *document.Config, host string) doctorv
 		return doctorv1.Outcome_OUTCOME_BAD_ANSWER
 	}
 	return doctorv1.Outcome_OUTCOME_ANSWERED
-}
-
-func registryTransport(cfg *document.Config) *http.Transport {
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	roots.AppendCertsFromPEM([]byte(strings.Join(cfg.Settings.Spec.ExtraCAs, "\n")))
-	return &http.Transport{
-		Proxy:           outside.Proxy(cfg),
-		TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots},
-		OnProxyConnectResponse: func(_ context.Context, _ *url.URL, _ *http.Request, response *http.Response) error {
-			if response.StatusCode != http.StatusOK {
-				return errProxyRefused
-			}
-			return nil
-		},
-	}
 }

@@ -43,7 +43,14 @@ func (f *registryFlags) source(p *project.Project, progress *cli.Progress) *slot
 	if p.Cluster.Image == "" {
 		return nil
 	}
-	return &slot.Source{Name: p.ImageSource(p.Cluster.Image), Options: f.options(progress, "pulling")}
+	return f.named(p, p.ImageSource(p.Cluster.Image), progress)
+}
+
+// named returns a file or a reference, which is pulled by way of the cluster file's registries.
+func (f *registryFlags) named(p *project.Project, name string, progress *cli.Progress) *slot.Source {
+	o := f.options(progress, "pulling")
+	o.Registries = p.Registries()
+	return &slot.Source{Name: name, Options: o}
 }
 
 func imageCommand() *cobra.Command {

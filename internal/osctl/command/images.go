@@ -30,7 +30,7 @@ func imagesCommand() *cobra.Command {
 	load := &cobra.Command{
 		Use:   "load FILE",
 		Short: "Load an OCI or Docker tar onto the nodes",
-		Long:  "Load an OCI or Docker tar onto the nodes. Its images are kept from garbage collection.",
+		Long:  "Load an OCI or Docker tar onto the nodes. Its images are kept from garbage collection,\nuntil osctl images remove.",
 		Args:  cli.Args("FILE"),
 		RunE:  onNodes(nodesWith(config.Roles.Kubelet), loadImages),
 	}
@@ -45,8 +45,8 @@ func imagesCommand() *cobra.Command {
 			})
 		}),
 	}
-	cmd := &cobra.Command{Use: "images", Short: "Load and list container images"}
-	for _, sub := range []*cobra.Command{load, list} {
+	cmd := &cobra.Command{Use: "images", Short: "Load, list and remove container images"}
+	for _, sub := range []*cobra.Command{load, list, removeImageCommand()} {
 		addNodes(sub, "all that run pods")
 		cli.AddOutput(sub)
 		cli.AddTimeout(sub, defaultTimeout)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -75,8 +76,8 @@ func readPassword(cmd *cobra.Command, prompt string) (string, error) {
 		}
 	}
 	password := strings.TrimRight(string(data), "\r\n")
-	if password == "" || len(data) > maxPassword || strings.ContainsAny(password, "\r\n") {
-		return "", errors.New("the password must be one line that is not empty; to remove the stored one, pass --remove")
+	if password == "" || len(data) > maxPassword || strings.ContainsAny(password, "\r\n") || !utf8.ValidString(password) {
+		return "", errors.New("the password must be one line that is not empty, in UTF-8; to remove the stored one, pass --remove")
 	}
 	return password, nil
 }

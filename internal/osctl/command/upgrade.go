@@ -12,7 +12,6 @@ import (
 	"github.com/keelson-os/keelson/internal/artifact/oci"
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 	"github.com/keelson-os/keelson/internal/osctl/rollout"
-	"github.com/keelson-os/keelson/internal/osctl/slot"
 )
 
 // rolloutTimeout is only a backstop, as every step has a limit of its own.
@@ -44,7 +43,7 @@ Once all nodes run the image of --image, it is written into the cluster file.`,
 		if o.Field = cmp.Or(image, o.Project.Cluster.Image); image != "" && oci.IsFile(image) {
 			o.Field, err = o.Project.ImageField(image)
 		}
-		o.Source = &slot.Source{Name: source, Options: registry.options(o.Progress, "pulling")}
+		o.Source = registry.named(o.Project, source, o.Progress)
 		return err
 	})
 }

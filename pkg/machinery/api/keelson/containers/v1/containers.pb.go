@@ -22,6 +22,104 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type RemoveImageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveImageRequest) Reset() {
+	*x = RemoveImageRequest{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveImageRequest) ProtoMessage() {}
+
+func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveImageRequest.ProtoReflect.Descriptor instead.
+func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *RemoveImageRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RemoveImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name in full.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// False if the node had no such image.
+	Removed       bool `protobuf:"varint,2,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveImageResponse) Reset() {
+	*x = RemoveImageResponse{}
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveImageResponse) ProtoMessage() {}
+
+func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveImageResponse.ProtoReflect.Descriptor instead.
+func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RemoveImageResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RemoveImageResponse) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
 type ListContainersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Also list the earlier runs of containers that have restarted.
@@ -32,7 +130,7 @@ type ListContainersRequest struct {
 
 func (x *ListContainersRequest) Reset() {
 	*x = ListContainersRequest{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[0]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44,7 +142,7 @@ func (x *ListContainersRequest) String() string {
 func (*ListContainersRequest) ProtoMessage() {}
 
 func (x *ListContainersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[0]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -57,7 +155,7 @@ func (x *ListContainersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListContainersRequest.ProtoReflect.Descriptor instead.
 func (*ListContainersRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{0}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ListContainersRequest) GetAll() bool {
@@ -76,7 +174,7 @@ type ListContainersResponse struct {
 
 func (x *ListContainersResponse) Reset() {
 	*x = ListContainersResponse{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[1]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -88,7 +186,7 @@ func (x *ListContainersResponse) String() string {
 func (*ListContainersResponse) ProtoMessage() {}
 
 func (x *ListContainersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[1]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -101,7 +199,7 @@ func (x *ListContainersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListContainersResponse.ProtoReflect.Descriptor instead.
 func (*ListContainersResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{1}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListContainersResponse) GetContainers() []*Container {
@@ -132,7 +230,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -144,7 +242,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[2]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -157,7 +255,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{2}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Container) GetId() string {
@@ -250,7 +348,7 @@ type ContainerLogsRequest struct {
 
 func (x *ContainerLogsRequest) Reset() {
 	*x = ContainerLogsRequest{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +360,7 @@ func (x *ContainerLogsRequest) String() string {
 func (*ContainerLogsRequest) ProtoMessage() {}
 
 func (x *ContainerLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[3]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +373,7 @@ func (x *ContainerLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerLogsRequest.ProtoReflect.Descriptor instead.
 func (*ContainerLogsRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{3}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ContainerLogsRequest) GetNamespace() string {
@@ -336,7 +434,7 @@ type ContainerLogsResponse struct {
 
 func (x *ContainerLogsResponse) Reset() {
 	*x = ContainerLogsResponse{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +446,7 @@ func (x *ContainerLogsResponse) String() string {
 func (*ContainerLogsResponse) ProtoMessage() {}
 
 func (x *ContainerLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[4]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +459,7 @@ func (x *ContainerLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerLogsResponse.ProtoReflect.Descriptor instead.
 func (*ContainerLogsResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{4}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ContainerLogsResponse) GetLines() []*LogLine {
@@ -383,7 +481,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -395,7 +493,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[5]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -408,7 +506,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{5}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -447,7 +545,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +557,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[6]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +570,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{6}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DebugRequest) GetStep() isDebugRequest_Step {
@@ -566,7 +664,7 @@ type DebugStart struct {
 
 func (x *DebugStart) Reset() {
 	*x = DebugStart{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +676,7 @@ func (x *DebugStart) String() string {
 func (*DebugStart) ProtoMessage() {}
 
 func (x *DebugStart) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[7]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +689,7 @@ func (x *DebugStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugStart.ProtoReflect.Descriptor instead.
 func (*DebugStart) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{7}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DebugStart) GetImage() string {
@@ -639,7 +737,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +749,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[8]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +762,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{8}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TerminalSize) GetColumns() uint32 {
@@ -697,7 +795,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +807,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_keelson_containers_v1_containers_proto_msgTypes[9]
+	mi := &file_keelson_containers_v1_containers_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +820,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{9}
+	return file_keelson_containers_v1_containers_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DebugResponse) GetEvent() isDebugResponse_Event {
@@ -818,7 +916,12 @@ var File_keelson_containers_v1_containers_proto protoreflect.FileDescriptor
 
 const file_keelson_containers_v1_containers_proto_rawDesc = "" +
 	"\n" +
-	"&keelson/containers/v1/containers.proto\x12\x15keelson.containers.v1\x1a\x1fgoogle/protobuf/timestamp.proto\")\n" +
+	"&keelson/containers/v1/containers.proto\x12\x15keelson.containers.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"(\n" +
+	"\x12RemoveImageRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"C\n" +
+	"\x13RemoveImageResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aremoved\x18\x02 \x01(\bR\aremoved\")\n" +
 	"\x15ListContainersRequest\x12\x10\n" +
 	"\x03all\x18\x01 \x01(\bR\x03all\"Z\n" +
 	"\x16ListContainersResponse\x12@\n" +
@@ -873,11 +976,12 @@ const file_keelson_containers_v1_containers_proto_rawDesc = "" +
 	"\x06stdout\x18\x03 \x01(\fH\x00R\x06stdout\x12\x18\n" +
 	"\x06stderr\x18\x04 \x01(\fH\x00R\x06stderr\x12\x1d\n" +
 	"\texit_code\x18\x05 \x01(\rH\x00R\bexitCodeB\a\n" +
-	"\x05event2\xc7\x02\n" +
+	"\x05event2\xad\x03\n" +
 	"\x10ContainerService\x12m\n" +
 	"\x0eListContainers\x12,.keelson.containers.v1.ListContainersRequest\x1a-.keelson.containers.v1.ListContainersResponse\x12l\n" +
 	"\rContainerLogs\x12+.keelson.containers.v1.ContainerLogsRequest\x1a,.keelson.containers.v1.ContainerLogsResponse0\x01\x12V\n" +
-	"\x05Debug\x12#.keelson.containers.v1.DebugRequest\x1a$.keelson.containers.v1.DebugResponse(\x010\x01BTZRgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/containers/v1;containersv1b\x06proto3"
+	"\x05Debug\x12#.keelson.containers.v1.DebugRequest\x1a$.keelson.containers.v1.DebugResponse(\x010\x01\x12d\n" +
+	"\vRemoveImage\x12).keelson.containers.v1.RemoveImageRequest\x1a*.keelson.containers.v1.RemoveImageResponseBTZRgithub.com/keelson-os/keelson/pkg/machinery/api/keelson/containers/v1;containersv1b\x06proto3"
 
 var (
 	file_keelson_containers_v1_containers_proto_rawDescOnce sync.Once
@@ -891,37 +995,41 @@ func file_keelson_containers_v1_containers_proto_rawDescGZIP() []byte {
 	return file_keelson_containers_v1_containers_proto_rawDescData
 }
 
-var file_keelson_containers_v1_containers_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_keelson_containers_v1_containers_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_keelson_containers_v1_containers_proto_goTypes = []any{
-	(*ListContainersRequest)(nil),  // 0: keelson.containers.v1.ListContainersRequest
-	(*ListContainersResponse)(nil), // 1: keelson.containers.v1.ListContainersResponse
-	(*Container)(nil),              // 2: keelson.containers.v1.Container
-	(*ContainerLogsRequest)(nil),   // 3: keelson.containers.v1.ContainerLogsRequest
-	(*ContainerLogsResponse)(nil),  // 4: keelson.containers.v1.ContainerLogsResponse
-	(*LogLine)(nil),                // 5: keelson.containers.v1.LogLine
-	(*DebugRequest)(nil),           // 6: keelson.containers.v1.DebugRequest
-	(*DebugStart)(nil),             // 7: keelson.containers.v1.DebugStart
-	(*TerminalSize)(nil),           // 8: keelson.containers.v1.TerminalSize
-	(*DebugResponse)(nil),          // 9: keelson.containers.v1.DebugResponse
-	(*timestamppb.Timestamp)(nil),  // 10: google.protobuf.Timestamp
+	(*RemoveImageRequest)(nil),     // 0: keelson.containers.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),    // 1: keelson.containers.v1.RemoveImageResponse
+	(*ListContainersRequest)(nil),  // 2: keelson.containers.v1.ListContainersRequest
+	(*ListContainersResponse)(nil), // 3: keelson.containers.v1.ListContainersResponse
+	(*Container)(nil),              // 4: keelson.containers.v1.Container
+	(*ContainerLogsRequest)(nil),   // 5: keelson.containers.v1.ContainerLogsRequest
+	(*ContainerLogsResponse)(nil),  // 6: keelson.containers.v1.ContainerLogsResponse
+	(*LogLine)(nil),                // 7: keelson.containers.v1.LogLine
+	(*DebugRequest)(nil),           // 8: keelson.containers.v1.DebugRequest
+	(*DebugStart)(nil),             // 9: keelson.containers.v1.DebugStart
+	(*TerminalSize)(nil),           // 10: keelson.containers.v1.TerminalSize
+	(*DebugResponse)(nil),          // 11: keelson.containers.v1.DebugResponse
+	(*timestamppb.Timestamp)(nil),  // 12: google.protobuf.Timestamp
 }
 var file_keelson_containers_v1_containers_proto_depIdxs = []int32{
-	2,  // 0: keelson.containers.v1.ListContainersResponse.containers:type_name -> keelson.containers.v1.Container
-	10, // 1: keelson.containers.v1.Container.created:type_name -> google.protobuf.Timestamp
-	10, // 2: keelson.containers.v1.ContainerLogsRequest.after:type_name -> google.protobuf.Timestamp
-	5,  // 3: keelson.containers.v1.ContainerLogsResponse.lines:type_name -> keelson.containers.v1.LogLine
-	10, // 4: keelson.containers.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	7,  // 5: keelson.containers.v1.DebugRequest.start:type_name -> keelson.containers.v1.DebugStart
-	8,  // 6: keelson.containers.v1.DebugRequest.resize:type_name -> keelson.containers.v1.TerminalSize
-	8,  // 7: keelson.containers.v1.DebugStart.terminal:type_name -> keelson.containers.v1.TerminalSize
-	0,  // 8: keelson.containers.v1.ContainerService.ListContainers:input_type -> keelson.containers.v1.ListContainersRequest
-	3,  // 9: keelson.containers.v1.ContainerService.ContainerLogs:input_type -> keelson.containers.v1.ContainerLogsRequest
-	6,  // 10: keelson.containers.v1.ContainerService.Debug:input_type -> keelson.containers.v1.DebugRequest
-	1,  // 11: keelson.containers.v1.ContainerService.ListContainers:output_type -> keelson.containers.v1.ListContainersResponse
-	4,  // 12: keelson.containers.v1.ContainerService.ContainerLogs:output_type -> keelson.containers.v1.ContainerLogsResponse
-	9,  // 13: keelson.containers.v1.ContainerService.Debug:output_type -> keelson.containers.v1.DebugResponse
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
+	4,  // 0: keelson.containers.v1.ListContainersResponse.containers:type_name -> keelson.containers.v1.Container
+	12, // 1: keelson.containers.v1.Container.created:type_name -> google.protobuf.Timestamp
+	12, // 2: keelson.containers.v1.ContainerLogsRequest.after:type_name -> google.protobuf.Timestamp
+	7,  // 3: keelson.containers.v1.ContainerLogsResponse.lines:type_name -> keelson.containers.v1.LogLine
+	12, // 4: keelson.containers.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	9,  // 5: keelson.containers.v1.DebugRequest.start:type_name -> keelson.containers.v1.DebugStart
+	10, // 6: keelson.containers.v1.DebugRequest.resize:type_name -> keelson.containers.v1.TerminalSize
+	10, // 7: keelson.containers.v1.DebugStart.terminal:type_name -> keelson.containers.v1.TerminalSize
+	2,  // 8: keelson.containers.v1.ContainerService.ListContainers:input_type -> keelson.containers.v1.ListContainersRequest
+	5,  // 9: keelson.containers.v1.ContainerService.ContainerLogs:input_type -> keelson.containers.v1.ContainerLogsRequest
+	8,  // 10: keelson.containers.v1.ContainerService.Debug:input_type -> keelson.containers.v1.DebugRequest
+	0,  // 11: keelson.containers.v1.ContainerService.RemoveImage:input_type -> keelson.containers.v1.RemoveImageRequest
+	3,  // 12: keelson.containers.v1.ContainerService.ListContainers:output_type -> keelson.containers.v1.ListContainersResponse
+	6,  // 13: keelson.containers.v1.ContainerService.ContainerLogs:output_type -> keelson.containers.v1.ContainerLogsResponse
+	11, // 14: keelson.containers.v1.ContainerService.Debug:output_type -> keelson.containers.v1.DebugResponse
+	1,  // 15: keelson.containers.v1.ContainerService.RemoveImage:output_type -> keelson.containers.v1.RemoveImageResponse
+	12, // [12:16] is the sub-list for method output_type
+	8,  // [8:12] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -932,13 +1040,13 @@ func file_keelson_containers_v1_containers_proto_init() {
 	if File_keelson_containers_v1_containers_proto != nil {
 		return
 	}
-	file_keelson_containers_v1_containers_proto_msgTypes[6].OneofWrappers = []any{
+	file_keelson_containers_v1_containers_proto_msgTypes[8].OneofWrappers = []any{
 		(*DebugRequest_Start)(nil),
 		(*DebugRequest_Archive)(nil),
 		(*DebugRequest_Stdin)(nil),
 		(*DebugRequest_Resize)(nil),
 	}
-	file_keelson_containers_v1_containers_proto_msgTypes[9].OneofWrappers = []any{
+	file_keelson_containers_v1_containers_proto_msgTypes[11].OneofWrappers = []any{
 		(*DebugResponse_Progress)(nil),
 		(*DebugResponse_Started)(nil),
 		(*DebugResponse_Stdout)(nil),
@@ -951,7 +1059,7 @@ func file_keelson_containers_v1_containers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_keelson_containers_v1_containers_proto_rawDesc), len(file_keelson_containers_v1_containers_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	ContainerService_ListContainers_FullMethodName = "/keelson.containers.v1.ContainerService/ListContainers"
 	ContainerService_ContainerLogs_FullMethodName  = "/keelson.containers.v1.ContainerService/ContainerLogs"
 	ContainerService_Debug_FullMethodName          = "/keelson.containers.v1.ContainerService/Debug"
+	ContainerService_RemoveImage_FullMethodName    = "/keelson.containers.v1.ContainerService/RemoveImage"
 )
 
 // ContainerServiceClient is the client API for ContainerService service.
@@ -37,6 +38,9 @@ type ContainerServiceClient interface {
 	// Debug runs a privileged container for as long as the call lasts. The client sends
 	// start, then the archive if it announced one, then input and sizes.
 	Debug(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DebugRequest, DebugResponse], error)
+	// RemoveImage takes a name from its image, and the image from the disk if that was its last tag.
+	// It refuses one that a pod is running.
+	RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error)
 }
 
 type containerServiceClient struct {
@@ -89,6 +93,16 @@ func (c *containerServiceClient) Debug(ctx context.Context, opts ...grpc.CallOpt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ContainerService_DebugClient = grpc.BidiStreamingClient[DebugRequest, DebugResponse]
 
+func (c *containerServiceClient) RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveImageResponse)
+	err := c.cc.Invoke(ctx, ContainerService_RemoveImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ContainerServiceServer is the server API for ContainerService service.
 // All implementations must embed UnimplementedContainerServiceServer
 // for forward compatibility.
@@ -102,6 +116,9 @@ type ContainerServiceServer interface {
 	// Debug runs a privileged container for as long as the call lasts. The client sends
 	// start, then the archive if it announced one, then input and sizes.
 	Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error
+	// RemoveImage takes a name from its image, and the image from the disk if that was its last tag.
+	// It refuses one that a pod is running.
+	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
 	mustEmbedUnimplementedContainerServiceServer()
 }
 
@@ -120,6 +137,9 @@ func (UnimplementedContainerServiceServer) ContainerLogs(*ContainerLogsRequest, 
 }
 func (UnimplementedContainerServiceServer) Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error {
 	return status.Error(codes.Unimplemented, "method Debug not implemented")
+}
+func (UnimplementedContainerServiceServer) RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveImage not implemented")
 }
 func (UnimplementedContainerServiceServer) mustEmbedUnimplementedContainerServiceServer() {}
 func (UnimplementedContainerServiceServer) testEmbeddedByValue()                          {}
@@ -178,6 +198,24 @@ func _ContainerService_Debug_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ContainerService_DebugServer = grpc.BidiStreamingServer[DebugRequest, DebugResponse]
 
+func _ContainerService_RemoveImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ContainerServiceServer).RemoveImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ContainerService_RemoveImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ContainerServiceServer).RemoveImage(ctx, req.(*RemoveImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ContainerService_ServiceDesc is the grpc.ServiceDesc for ContainerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -188,6 +226,10 @@ var ContainerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListContainers",
 			Handler:    _ContainerService_ListContainers_Handler,
+		},
+		{
+			MethodName: "RemoveImage",
+			Handler:    _ContainerService_RemoveImage_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
