@@ -39,7 +39,7 @@ func (c Change) apply(people map[string]config.Person) (next map[string]config.P
 	wasAdmin := false
 	for name, person := range people {
 		// A node may know the key by a name that the file has since changed.
-		if name == c.Name || name == c.standby || sameKey(person.Key, c.Key) {
+		if name == c.Name || name == c.standby || identity.SameKey(person.Key, c.Key) {
 			wasAdmin = wasAdmin || person.Role == config.AccessAdmin
 			delete(next, name)
 		}
@@ -49,12 +49,6 @@ func (c Change) apply(people map[string]config.Person) (next map[string]config.P
 	}
 	isAdmin := c.Role == config.AccessAdmin
 	return next, isAdmin && next[c.Name] != people[c.Name], wasAdmin && !isAdmin
-}
-
-func sameKey(a, b string) bool {
-	first, errFirst := identity.ParsePublicKey(a)
-	second, errSecond := identity.ParsePublicKey(b)
-	return errFirst == nil && errSecond == nil && first.Equal(second)
 }
 
 // Run changes the files, and then all nodes at once. It reports whether an admin has lost
@@ -110,7 +104,7 @@ func (c Change) checkCaller(p *project.Project, people map[string]config.Person)
 func (c *Change) settleKey(file string, people map[string]config.Person) error {
 	listed, known := people[c.Name]
 	switch {
-	case known && (c.Key == "" || sameKey(c.Key, listed.Key)):
+	case known && (c.Key == "" || identity.SameKey(c.Key, listed.Key)):
 		c.Key = listed.Key
 		return nil
 	case known:
@@ -119,7 +113,7 @@ func (c *Change) settleKey(file string, people map[string]config.Person) error {
 		return cli.Usagef("%s is new, so --key is needed; they get theirs with: osctl access request", c.Name)
 	}
 	for name, person := range people {
-		if sameKey(c.Key, person.Key) {
+		if identity.SameKey(c.Key, person.Key) {
 			return fmt.Errorf("that key is already %s's, and a node could not tell two holders apart; have %s make their own, with: osctl access request", name, c.Name)
 		}
 	}

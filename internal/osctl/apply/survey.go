@@ -50,18 +50,14 @@ func (all Sightings) Names(match func(Seen) bool) (names []string) {
 // cluster file from before a revocation has such people.
 func (all Sightings) Gaining(people map[string]config.Person) (names []string) {
 	for _, name := range slices.Sorted(maps.Keys(people)) {
-		if slices.ContainsFunc(all, func(s Seen) bool { return s.Configured() && !samePerson(s.Trust.People[name], people[name]) }) {
+		if slices.ContainsFunc(all, func(s Seen) bool {
+			has, want := s.Trust.People[name], people[name]
+			return s.Configured() && (has.Role != want.Role || !identity.SameKey(has.Key, want.Key))
+		}) {
 			names = append(names, name)
 		}
 	}
 	return names
-}
-
-// samePerson leaves out the comment that may follow a key.
-func samePerson(a, b config.Person) bool {
-	keyA, errA := identity.ParsePublicKey(a.Key)
-	keyB, errB := identity.ParsePublicKey(b.Key)
-	return a.Role == b.Role && errA == nil && errB == nil && keyA.Equal(keyB)
 }
 
 // Survey is an admin's look at every node before a restore or a rotation. It changes

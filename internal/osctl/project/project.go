@@ -1,7 +1,6 @@
 package project
 
 import (
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -89,7 +88,7 @@ func chooseKey(keys []secrets.Key, trust config.Trust) secrets.Key {
 // holder returns the name under which a key is listed, or "".
 func holder(trust config.Trust, key secrets.Key) string {
 	for _, name := range slices.Sorted(maps.Keys(trust.People)) {
-		if sameKey(key.Public())(trust.People[name].Key) {
+		if identity.SameKey(key.Public(), trust.People[name].Key) {
 			return name
 		}
 	}
@@ -164,12 +163,4 @@ func (p *Project) ClaimCode(node string) (identity.ClaimCode, error) {
 		return identity.ClaimCode{}, err
 	}
 	return identity.DeriveClaimCode(s.ClaimSeed, node), nil
-}
-
-// sameKey looks past the comment that may follow a key.
-func sameKey(want string) func(string) bool {
-	return func(text string) bool {
-		key, err := identity.ParsePublicKey(text)
-		return err == nil && len(key) == ed25519.PublicKeySize && identity.FormatPublicKey(key) == want
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // Remains are a cluster's files as a backup has them.
@@ -135,7 +136,7 @@ func (p *Project) recoverSecrets(r Remains) error {
 	if err == nil && len(keys) > 0 && len(changes) > 0 {
 		sealed, err = secrets.Reseal(sealed, r.Key.Private, keys)
 	}
-	if cas := p.Cluster.Trust.MachineCAs; len(cas) > 0 && !slices.ContainsFunc(cas, sameKey(r.Secrets.MachineCAs()[0])) {
+	if cas := p.Cluster.Trust.MachineCAs; len(cas) > 0 && !identity.ListsKey(cas, r.Secrets.MachineCAs()[0]) {
 		return fmt.Errorf("the machine CA in %s is not the backup's, so it was rotated in between; get %s from version control, or from a backup of the file's time with --files-only", p.File, SecretsFileName)
 	}
 	p.vault, p.unsaved.secrets = vault{sealed: sealed}, true

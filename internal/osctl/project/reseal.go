@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // admins returns the admins' names in order, and their keys.
@@ -30,7 +31,7 @@ func (p *Project) Reseal(dryRun bool) (changes []string, err error) {
 		return nil, err
 	}
 	names, keys := admins(p.Cluster.Trust)
-	if !slices.ContainsFunc(keys, sameKey(key.Public())) {
+	if !identity.ListsKey(keys, key.Public()) {
 		return nil, nil
 	}
 	v := p.openVault()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // standbySuffix follows a person's name on the key that is trusted, but does not sign, during a rotation.
@@ -70,10 +71,10 @@ func rotatedTrust(trust config.Trust, s *secrets.Secrets) config.Trust {
 	if r.Has(secrets.MachineCA) {
 		trust.MachineCAs = slices.Clone(trust.MachineCAs)
 		if r.Phase == secrets.PhaseDrop {
-			trust.MachineCAs = slices.DeleteFunc(trust.MachineCAs, sameKey(r.OldMachineCA))
+			trust.MachineCAs = slices.DeleteFunc(trust.MachineCAs, func(key string) bool { return identity.SameKey(key, r.OldMachineCA) })
 		}
 		for _, key := range s.MachineCAs() {
-			if !slices.ContainsFunc(trust.MachineCAs, sameKey(key)) {
+			if !identity.ListsKey(trust.MachineCAs, key) {
 				trust.MachineCAs = append(trust.MachineCAs, key)
 			}
 		}

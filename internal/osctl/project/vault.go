@@ -8,10 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // vault is secrets.age and its content, or why it cannot be opened. It is zero until it is needed.
@@ -64,7 +64,7 @@ func (p *Project) unseal(sealed []byte) (*secrets.Secrets, error) {
 	s, err := secrets.Open(sealed, key.Private)
 	_, adminKeys := admins(p.Cluster.Trust)
 	switch trust, path := p.Cluster.Trust, p.secretsFile(); {
-	case errors.Is(err, secrets.ErrNotRecipient) && slices.ContainsFunc(adminKeys, sameKey(key.Public())):
+	case errors.Is(err, secrets.ErrNotRecipient) && identity.ListsKey(adminKeys, key.Public()):
 		return nil, fmt.Errorf("%w, and your key (%s) does not open %s; if you are a new admin, have another run osctl apply-config and commit that file", ErrNoSecrets, key.Source, path)
 	case errors.Is(err, secrets.ErrNotRecipient):
 		return nil, fmt.Errorf("%w, and your key (%s) does not open %s; use an admin's key", ErrNoSecrets, key.Source, path)
@@ -72,7 +72,7 @@ func (p *Project) unseal(sealed []byte) (*secrets.Secrets, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	case trust.ID != "" && trust.ID != s.TrustID:
 		return nil, fmt.Errorf("%s belongs to another cluster: it has trust.id %s, and %s has %s; put this cluster's own there", path, s.TrustID, p.File, trust.ID)
-	case len(trust.MachineCAs) > 0 && !slices.ContainsFunc(trust.MachineCAs, sameKey(s.MachineCAs()[0])):
+	case len(trust.MachineCAs) > 0 && !identity.ListsKey(trust.MachineCAs, s.MachineCAs()[0]):
 		return nil, fmt.Errorf("trust.machineCAs in %s lacks the key in %s; add %q", p.File, path, s.MachineCAs()[0])
 	}
 	return s, nil

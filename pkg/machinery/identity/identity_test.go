@@ -143,3 +143,13 @@ func TestKeysThatCannotBeUsed(t *testing.T) {
 		}
 	}
 }
+
+func TestSameKey(t *testing.T) {
+	one, other := identity.FormatPublicKey(make([]byte, 32)), identity.FormatPublicKey(append(make([]byte, 31), 1))
+	if !identity.SameKey(one+" ada@home", " "+one+"\n") || !identity.ListsKey([]string{"", other, one + " ada"}, one) {
+		t.Error("a comment or blank space makes another key")
+	}
+	if identity.SameKey(one, other) || identity.SameKey("", "") || identity.SameKey("no key", "no key") || identity.ListsKey([]string{other}, one) {
+		t.Error("two keys, or two texts that hold none, are the same")
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -17,6 +18,19 @@ import (
 
 // ParsePublicKey reads an Ed25519 key in OpenSSH's one-line form, with or without a comment.
 func ParsePublicKey(text string) (ed25519.PublicKey, error) { return config.ParsePublicKey(text) }
+
+// SameKey reports whether two texts hold one public key, whatever comments follow
+// it. A text that holds none is the same as no other.
+func SameKey(a, b string) bool {
+	first, errFirst := ParsePublicKey(a)
+	second, errSecond := ParsePublicKey(b)
+	return errFirst == nil && errSecond == nil && first.Equal(second)
+}
+
+// ListsKey reports whether key is among the keys, by SameKey.
+func ListsKey(keys []string, key string) bool {
+	return slices.ContainsFunc(keys, func(listed string) bool { return SameKey(listed, key) })
+}
 
 // FormatPublicKey writes OpenSSH's one-line form, with no comment and no
 // newline. It returns "" for a key of the wrong length.
