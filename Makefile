@@ -22,11 +22,11 @@ DEBIAN := $(WORK)/debian
 TOOLS := $(abspath $(OUT)/tools)
 SHARE := $(OUT)/share/keelson
 
-include hack/build.mk hack/image.mk hack/check.mk
+include hack/build.mk hack/image.mk hack/check.mk hack/e2e.mk
 
 .PHONY: help
 help:
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: up down
 up: ## Build, boot one node in QEMU and run a pod. ISOLATED=1: no packet leaves it

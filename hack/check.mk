@@ -1,7 +1,7 @@
 # Linters, tests and generated code.
 
 MACHINERY := pkg/machinery
-SUITES := ./test/boot ./test/cluster ./test/long
+SUITES := ./test/boot ./test/cluster ./test/conformance ./test/long
 
 # These two import all of Kubernetes. An analyser that needs facts about a
 # package's imports would work through every one of them, so they get only the
@@ -86,7 +86,7 @@ $(TOOLS)/promtool:
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck and buf
 	@hack/install-packages.sh test
 	@status=0; \
-	shellcheck hack/*.sh .ci/run || status=1; \
+	shellcheck hack/*.sh hack/e2e/*.sh .ci/run || status=1; \
 	(cd $(MACHINERY) && $(TOOLS)/buf lint) || status=1; \
 	(cd $(MACHINERY) && nice go vet ./...) || status=1; \
 	(cd $(MACHINERY) && $(LINT) ./...) || status=1; \
