@@ -13,7 +13,6 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/test/harness"
 )
 
@@ -62,13 +61,18 @@ type suite struct {
 func prepare(t *testing.T) suite {
 	t.Helper()
 	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 1, Blank: true})
-	host, ca, push := c.ServeImages()
-	c.Edit(func(file *config.Cluster) { file.Defaults.ExtraCAs = []string{ca} })
+	registry := c.ServeRegistry(harness.RegistryOptions{Port: 5000})
+	c.UseRegistry(registry)
 	c.Apply()
+	// The suite should meet the add-ons as they run, and this one comes last.
+	c.Eventually("metrics-server", func() error {
+		_, err := c.TryKubectl("top", "nodes")
+		return err
+	})
 
 	var list strings.Builder
 	for _, key := range registryKeys {
-		fmt.Fprintf(&list, "%s: %s\n", key, host)
+		fmt.Fprintf(&list, "%s: %s\n", key, registry.Host)
 	}
 	kubectl := filepath.Join(harness.Checkout(t), "_out", "bin", "kubectl")
 	s := suite{env: []string{
@@ -78,8 +82,9 @@ func prepare(t *testing.T) suite {
 	known := recipes(t)
 	for name := range strings.FieldsSeq(string(ask(t, s.env, "--list-images"))) {
 		base, _, _ := strings.Cut(path.Base(name), ":")
-		if r, ok := known[base]; ok && strings.HasPrefix(name, host+"/") {
-			push(name, r.image(t, name))
+		tagged, ours := strings.CutPrefix(name, registry.Host+"/")
+		if r, ok := known[base]; ok && ours {
+			registry.Push(tagged, r.image(t, tagged))
 		}
 	}
 

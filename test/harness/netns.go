@@ -39,6 +39,35 @@ func inNetns(path string, f func() error) error {
 	return errors.Join(<-result, ns.Close())
 }
 
+// GatewayNamespace returns the path of the network namespace from which a cluster
+// in namespaces is reached. It has no name, and is among its supervisor's open files.
+func (c *Cluster) GatewayNamespace() string {
+	c.t.Helper()
+	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.SupervisorPID()))
+	c.Must(err)
+	for _, file := range files {
+		if target, _ := os.Readlink(file); !strings.HasPrefix(target, "net:") {
+			continue
+		}
+		missing := inNetns(file, func() error {
+			_, err := net.InterfaceByName(gatewayLink)
+			return err
+		})
+		if missing == nil {
+			return file
+		}
+		err = errors.Join(err, missing)
+	}
+	c.t.Fatalf("cannot find the cluster's network: %v", err)
+	return ""
+}
+
+// OnGateway runs f in that namespace, as on a machine that is no node.
+func (c *Cluster) OnGateway(f func() error) error {
+	c.t.Helper()
+	return inNetns(c.GatewayNamespace(), f)
+}
+
 // listenOnGateway opens a port that the nodes of a cluster in namespaces reach.
 func (c *Cluster) listenOnGateway(address string) (listener net.Listener) {
 	c.t.Helper()
@@ -47,29 +76,4 @@ func (c *Cluster) listenOnGateway(address string) (listener net.Listener) {
 		return err
 	}))
 	return listener
-}
-
-// OnGateway runs f in the network of a cluster in namespaces, on a machine that is no node.
-// The gateway's namespace has no name, and is among its supervisor's open files.
-func (c *Cluster) OnGateway(f func() error) error {
-	c.t.Helper()
-	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.SupervisorPID()))
-	c.Must(err)
-	for _, file := range files {
-		if target, _ := os.Readlink(file); !strings.HasPrefix(target, "net:") {
-			continue
-		}
-		found := false
-		err = inNetns(file, func() error {
-			if _, err := net.InterfaceByName(gatewayLink); err != nil {
-				return err
-			}
-			found = true
-			return f()
-		})
-		if found {
-			return err
-		}
-	}
-	return errors.Join(errors.New("cannot enter the cluster's network"), err)
 }
