@@ -14,6 +14,7 @@ import (
 	"k8s.io/kubernetes/pkg/apis/core"
 	_ "k8s.io/kubernetes/pkg/apis/core/install" // Pod, with its defaults
 	"k8s.io/kubernetes/pkg/apis/core/validation"
+	"k8s.io/kubernetes/pkg/capabilities"
 )
 
 // Main reads a manifest from standard input, and prints what is wrong with it on
@@ -31,6 +32,8 @@ func Main() int {
 }
 
 func check(node string, manifest []byte) error {
+	// The kubelet allows privileged containers, and the validation by default does not.
+	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
 	pod := &core.Pod{}
 	if err := runtime.DecodeInto(serializer.NewCodecFactory(legacyscheme.Scheme, serializer.EnableStrict).UniversalDecoder(), manifest, pod); err != nil {
 		return err

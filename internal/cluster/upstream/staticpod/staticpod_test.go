@@ -8,8 +8,9 @@ import (
 
 func TestWhatTheKubeletWouldOnlyLog(t *testing.T) {
 	for more, want := range map[string]string{
-		`"hostNetwork": true`:                                    "<nil>",
-		`"hostNetwrk": true`:                                     `unknown field "spec.hostNetwrk"`,
+		`"hostNetwork": true`: "<nil>",
+		`"hostNetwrk": true`:  `unknown field "spec.hostNetwrk"`,
+		`"initContainers": [{"name": "i", "image": "b", "securityContext": {"privileged": true}}]`: "<nil>",
 		`"restartPolicy": "Perhaps"`:                             "spec.restartPolicy: Unsupported value",
 		`"volumes": [{"name": "v", "configMap": {"name": "c"}}]`: "it refers to configmaps",
 	} {
