@@ -21,10 +21,10 @@ OWN := ./cmd/init ./cmd/machined ./hack/mkimage
 
 SOURCE_DATE_EPOCH ?= $(shell hack/source-date.sh)
 
-# The two lists come by way of the environment, where their quotes are safe from the shell.
+# The lists come by way of the environment, where their quotes are safe from the shell.
 MKIMAGE = $(PROGRAMS)/mkimage -version $(VERSION) -time $(SOURCE_DATE_EPOCH) -programs $(PROGRAMS) -debian $(DEBIAN) \
 	-goroot "$$(go env GOROOT)" -gomodcache "$$(go env GOMODCACHE)" -signing-key "$(SIGNING_KEY)" \
-	-kernel-args "$${KERNEL_ARGS-}" -kernel-modules "$${KERNEL_MODULES-}"
+	-kernel-args "$${KERNEL_ARGS-}" -kernel-modules "$${KERNEL_MODULES-}" -extensions "$${EXTENSIONS-}"
 
 # $(LOCKED) TARGET waits for any other make that is writing to $(OUT).
 LOCKED = mkdir -p $(OUT) && flock $(OUT)/.lock $(MAKE)

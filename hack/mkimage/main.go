@@ -24,13 +24,14 @@ func main() {
 	flag.StringVar(&b.SigningKey, "signing-key", "", "the builder's key (default keelson/signing-key in the user's config folder)")
 	flag.StringVar(&b.KernelArgs, "kernel-args", "", "more kernel arguments, with spaces between")
 	flag.StringVar(&b.KernelModules, "kernel-modules", "", "more of the kernel's modules for the root, with spaces between")
+	flag.StringVar(&b.Extensions, "extensions", "", "OCI images to lay into the root: archives or references, with spaces between")
 	release := flag.Bool("release", false, "build only the signed archive, the disk image and the packed root, named for the version")
 	disk := flag.Bool("disk", false, "also pack the root and build the disk image")
 	flag.Parse()
 
 	var err error
 	flag.VisitAll(func(f *flag.Flag) {
-		if f.Value.String() == "" && !slices.Contains([]string{"signing-key", "kernel-args", "kernel-modules"}, f.Name) {
+		if f.Value.String() == "" && !slices.Contains([]string{"signing-key", "kernel-args", "kernel-modules", "extensions"}, f.Name) {
 			err = errors.Join(err, fmt.Errorf("-%s is missing: %s", f.Name, f.Usage))
 		}
 	})

@@ -118,7 +118,7 @@ func TestReleaseFile(t *testing.T) {
 		}
 		return ReadInstalled(file)
 	}
-	want := Installed{Release{"v1.2.3", "amd64", "", "v1.37.2", "v3.7.4"}, []string{"k"}}
+	want := Installed{Release{"v1.2.3", "amd64", "", "v1.37.2", "v3.7.4"}, []string{"k"}, ""}
 	for _, text := range []string{
 		string(must(want.Marshal())),
 		`{"format":1,"version":"v1.2.3","architecture":"amd64","kubernetes":"v1.37.2","etcd":"v3.7.4","keys":["k"],"later":1}`,

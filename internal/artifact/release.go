@@ -45,7 +45,8 @@ func CheckVersion(version string) error {
 type Installed struct {
 	Release
 	// Keys are the builder's public keys. A node takes images that they signed.
-	Keys []string `json:"keys"`
+	Keys       []string   `json:"keys"`
+	Extensions Extensions `json:"extensions,omitempty"`
 }
 
 type installedFile struct {

@@ -21,6 +21,8 @@ type Statement struct {
 	// Root is the erofs image with its hash tree, as it is written to a slot.
 	Root Blob `json:"root"`
 	UKI  Blob `json:"uki"`
+	// Extensions are those in the root.
+	Extensions Extensions `json:"extensions,omitempty"`
 }
 
 // Blob identifies a file's content.
@@ -59,6 +61,8 @@ func (s Statement) check() error {
 		return fmt.Errorf("%.80q is not an architecture", r.Architecture)
 	case !sha256Format.MatchString(r.RootHash):
 		return fmt.Errorf("the root hash %.80q is not a SHA-256 hash", r.RootHash)
+	case !extensionsFormat.MatchString(string(s.Extensions)):
+		return fmt.Errorf("%.80q is not a list of extensions", s.Extensions)
 	}
 	for _, b := range []Blob{s.Root, s.UKI} {
 		if b.Size <= 0 || b.Size > maxBlobSize || !sha256Format.MatchString(b.SHA256) {

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -36,7 +37,7 @@ func Main() int {
 func runInNamespaces() int {
 	s := newSupervisor(os.Stdout, os.Stdout, catchSignals())
 	s.env = append(s.env, layout.PlatformEnv+"="+layout.PlatformNamespace)
-	if err := os.MkdirAll(layout.RunDir, 0o755); err != nil {
+	if err := furnishRun(); err != nil {
 		say(os.Stdout, "cannot boot: %v", err)
 		return 1
 	}
@@ -46,6 +47,11 @@ func runInNamespaces() int {
 		return layout.ExitReboot
 	}
 	return 0
+}
+
+// furnishRun also makes the folder in which programs such as iscsiadm take their locks.
+func furnishRun() error {
+	return errors.Join(os.MkdirAll(layout.RunDir, 0o755), os.MkdirAll("/run/lock", 0o755))
 }
 
 // say prints one line. There is nowhere to report that the console failed.

@@ -145,7 +145,7 @@ func prepareRoot(disk string) error {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFilesLimit, Max: openFilesLimit}); err != nil {
 		return fmt.Errorf("raise the limit on open files: %w", err)
 	}
-	if err := os.MkdirAll(layout.RunDir, 0o755); err != nil {
+	if err := furnishRun(); err != nil {
 		return err
 	}
 	return os.WriteFile(layout.BootDiskFile, []byte(disk), 0o644)

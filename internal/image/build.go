@@ -47,6 +47,8 @@ type Build struct {
 	SigningKey string
 	// KernelArgs go on the command line in the UKI, and KernelModules in the root. Both are lists with spaces between.
 	KernelArgs, KernelModules string
+	// Extensions are OCI images to lay into the root: archives or references, with spaces between.
+	Extensions string
 	// Log gets a line for each slow step.
 	Log io.Writer
 

@@ -93,7 +93,7 @@ func (b Build) writeDisk(dir string, s sources, folder, erofs, disk string) (pac
 	if err := writeRawDisk(raw, efi, erofs, p.root); err != nil {
 		return p, err
 	}
-	return p, replace(disk, func(tmp string) error { return compressDisk(tmp, raw) })
+	return p, replace(disk, func(tmp string) error { return compressDisk(tmp, raw, len(s.extensions) > 0) })
 }
 
 // checkSizes refuses an image to which no node could upgrade.
@@ -108,7 +108,7 @@ func (p packed) checkSizes() error {
 	}
 	// An upgrade receives the UKI behind the root.
 	if both := root.Size() + uki.Size(); both > slotSize {
-		return fmt.Errorf("the root and the UKI have %d MiB, and a slot only %d; take something out of the image", both/mib, slotSize/mib)
+		return fmt.Errorf("the root and the UKI have %d MiB, and a slot only %d; take something out of the image, or out of its EXTENSIONS", both/mib, slotSize/mib)
 	}
 	return nil
 }
@@ -173,12 +173,13 @@ func partitionScript(root boot.Root) []byte {
 	return script
 }
 
-func compressDisk(file, raw string) error {
+// compressDisk lets a site make its own image as large as a slot allows.
+func compressDisk(file, raw string, extended bool) error {
 	if err := commands([]string{"qemu-img", "convert", "-f", "raw", "-O", "qcow2", "-c", "-o", "compression_type=zstd", raw, file}); err != nil {
 		return err
 	}
 	info, err := os.Stat(file)
-	if err == nil && info.Size() > maxDiskFile {
+	if err == nil && !extended && info.Size() > maxDiskFile {
 		return fmt.Errorf("the disk image has %d MB, and may have %d; take something out of it", info.Size()/1e6, maxDiskFile/1_000_000)
 	}
 	return err

@@ -31,20 +31,26 @@ func (d debian) kernel() (kernel, error) {
 }
 
 func (k kernel) image() string      { return filepath.Join(k.dir, "boot", "vmlinuz-"+k.release) }
+func (k kernel) config() string     { return "/boot/config-" + k.release }
 func (k kernel) modulesDir() string { return path.Join("lib/modules", k.release) }
+
+// available maps the names of the package's modules to their files.
+func (k kernel) available() (map[string]string, error) {
+	files := map[string]string{}
+	return files, fs.WalkDir(os.DirFS(filepath.Join(k.dir, k.modulesDir())), "kernel", func(file string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(file, ".ko.xz") {
+			files[boot.ModuleName(file)] = file
+		}
+		return err
+	})
+}
 
 // stageModules makes dir a root that holds the modules that match patterns,
 // those they depend on, and depmod's indexes. The modules are decompressed: xz is
 // slow to undo, above all under emulation, and erofs compresses them anyway.
 func (k kernel) stageModules(dir string, patterns []string) error {
 	source := filepath.Join(k.dir, k.modulesDir())
-	available := map[string]string{}
-	err := fs.WalkDir(os.DirFS(source), "kernel", func(file string, _ fs.DirEntry, err error) error {
-		if strings.HasSuffix(file, ".ko.xz") {
-			available[boot.ModuleName(file)] = file
-		}
-		return err
-	})
+	available, err := k.available()
 	if err != nil {
 		return err
 	}
@@ -55,7 +61,8 @@ func (k kernel) stageModules(dir string, patterns []string) error {
 			return nil, err
 		}
 		staged.file(path.Join(k.modulesDir(), strings.TrimSuffix(file, ".xz")), module)
-		return moduleDependencies(module)
+		info, err := readModuleInfo(module)
+		return info.needs, err
 	})
 	if err != nil {
 		return err
@@ -63,6 +70,11 @@ func (k kernel) stageModules(dir string, patterns []string) error {
 	for _, name := range []string{"modules.builtin", "modules.builtin.modinfo", "modules.order"} {
 		staged.copy(path.Join(k.modulesDir(), name), filepath.Join(source, name))
 	}
+	return k.depmod(staged, dir)
+}
+
+// depmod writes the tree to dir, and adds the indexes of its modules there.
+func (k kernel) depmod(staged tree, dir string) error {
 	if _, err := staged.sync(dir); err != nil {
 		return err
 	}
@@ -105,26 +117,32 @@ func selectModules(available map[string]string, patterns []string, take func(fil
 	return nil
 }
 
-func moduleDependencies(module []byte) ([]string, error) {
+// moduleInfo is what a module says of itself.
+type moduleInfo struct {
+	// release is that of the kernel that it was built for.
+	release string
+	needs   []string
+}
+
+func readModuleInfo(module []byte) (info moduleInfo, err error) {
 	f, err := elf.NewFile(bytes.NewReader(module))
 	if err != nil {
-		return nil, err
+		return info, err
 	}
 	section := f.Section(".modinfo")
 	if section == nil {
-		return nil, errors.New("no .modinfo section")
+		return info, errors.New("no .modinfo section")
 	}
-	info, err := section.Data()
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for item := range strings.SplitSeq(string(info), "\x00") {
-		if list, ok := strings.CutPrefix(item, "depends="); ok && list != "" {
-			for name := range strings.SplitSeq(list, ",") {
-				names = append(names, boot.ModuleName(name))
+	data, err := section.Data()
+	for item := range strings.SplitSeq(string(data), "\x00") {
+		switch key, value, _ := strings.Cut(item, "="); {
+		case key == "vermagic":
+			info.release, _, _ = strings.Cut(value, " ")
+		case key == "depends" && value != "":
+			for name := range strings.SplitSeq(value, ",") {
+				info.needs = append(info.needs, boot.ModuleName(name))
 			}
 		}
 	}
-	return names, nil
+	return info, err
 }

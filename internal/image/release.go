@@ -24,10 +24,11 @@ const (
 
 // sources is what every kind of image is made from.
 type sources struct {
-	packages debian
-	kernel   kernel
-	key      ed25519.PrivateKey
-	release  artifact.Release
+	packages   debian
+	kernel     kernel
+	key        ed25519.PrivateKey
+	release    artifact.Release
+	extensions extensions
 	// bootKey takes a moment to derive, and only a UKI needs it.
 	bootKey func() (secureboot.Key, error)
 }
@@ -49,7 +50,10 @@ func (b Build) sources() (s sources, err error) {
 		return s, err
 	}
 	s.bootKey = sync.OnceValues(func() (secureboot.Key, error) { return secureboot.Derive(s.key) })
-	s.release, err = b.describe()
+	if s.release, err = b.describe(); err != nil {
+		return s, err
+	}
+	s.extensions, err = b.readExtensions()
 	return s, err
 }
 
@@ -77,7 +81,7 @@ func (b Build) describe() (artifact.Release, error) {
 // label adds the only two files that differ between versions and builders, so
 // that neither needs a program linked again.
 func (s sources) label(t tree) error {
-	data, err := artifact.Installed{Release: s.release, Keys: []string{artifact.PublicKey(s.key)}}.Marshal()
+	data, err := artifact.Installed{Release: s.release, Keys: []string{artifact.PublicKey(s.key)}, Extensions: s.extensions.record()}.Marshal()
 	t.file(artifact.ReleaseFile, data)
 	t.file("/usr/lib/os-release", osRelease(s.release.Version))
 	return err
@@ -137,7 +141,7 @@ func (s sources) sign(p packed) ([]byte, error) {
 		return nil, err
 	}
 	s.release.RootHash = hex.EncodeToString(p.root.Hash[:])
-	return artifact.Sign(artifact.Statement{Release: s.release, Root: root, UKI: uki}, s.key)
+	return artifact.Sign(artifact.Statement{Release: s.release, Root: root, UKI: uki, Extensions: s.extensions.record()}, s.key)
 }
 
 // inScratch gives work an empty folder, and removes it afterwards.

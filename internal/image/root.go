@@ -38,6 +38,8 @@ var rootLinks = map[string]string{
 	"/etc/mtab":        "../proc/self/mounts",
 	"/etc/os-release":  "../usr/lib/os-release",
 
+	"/usr/sbin/mount.nfs4": "mount.nfs",
+
 	// Other CNIs install themselves at these paths.
 	"/etc/cni": layout.DataDir + "/lib/keelson/etc-cni",
 	"/opt":     layout.DataDir + "/opt",
@@ -45,7 +47,7 @@ var rootLinks = map[string]string{
 
 // debianData are files that Debian's programs read. nft needs /etc/protocols
 // even to parse "tcp" in a set.
-var debianData = []string{"/etc/mke2fs.conf", "/etc/protocols", "/etc/services"}
+var debianData = []string{"/etc/mke2fs.conf", "/etc/netconfig", "/etc/protocols", "/etc/services"}
 
 func osRelease(version string) []byte {
 	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nVERSION_ID=%[1]s\nPRETTY_NAME=\"Keelson %[1]s\"\n", version)
@@ -53,14 +55,37 @@ func osRelease(version string) []byte {
 
 // rootTree describes the root file system.
 func (b Build) rootTree(s sources) (tree, error) {
-	modules, err := b.modules(s.kernel, "root-modules", slices.Concat(bootModules(), listItems(images.Modules), b.extraModules()))
+	needed, err := s.extensions.prepareModules(s.kernel, s.bootKey, b.Work)
 	if err != nil {
 		return nil, err
 	}
+	modules, err := b.modules(s.kernel, "root-modules", slices.Concat(bootModules(), listItems(images.Modules), b.extraModules(), needed))
+	if err != nil {
+		return nil, err
+	}
+	t, err := b.ownTree(s, modules)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.extensions.layInto(t); err != nil {
+		return nil, err
+	}
+	for _, warning := range s.extensions.missingLibraries(t) {
+		b.logf("Warning: %s", warning)
+	}
+	return t, s.extensions.indexModules(t, s.kernel, b.Work)
+}
+
+// ownTree is the root without its extensions.
+func (b Build) ownTree(s sources, modules string) (tree, error) {
 	t := tree{}
 	for _, dir := range mountPoints {
 		t.dir(dir)
 	}
+	// Ceph's CSI driver mounts this, and the runtime could not make it in a read-only root.
+	t.dir("/etc/selinux")
+	// Cilium and Longhorn look here for what the kernel can do.
+	t.copy(s.kernel.config(), filepath.Join(s.kernel.dir, s.kernel.config()))
 	for name, target := range rootLinks {
 		t.link(name, target)
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson-os/keelson/internal/artifact"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/network/nlwatch"
@@ -38,7 +39,7 @@ func Controllers(p platform.Platform) []graph.Controller {
 		l := &loader{sysfs: "/sys", modprobe: modprobe, tried: map[string]bool{}}
 		reconcile = l.reconcile
 	}
-	return []graph.Controller{{Name: "modules", Outputs: graph.Kinds{resources.Modules}, Reconcile: reconcile}, configuredController(configured)}
+	return []graph.Controller{{Name: "modules", Outputs: graph.Kinds{resources.Modules}, Reconcile: reconcile}, configuredController(configured), extensions(artifact.ReleaseFile)}
 }
 
 type loader struct {
@@ -68,6 +69,9 @@ func (l *loader) reconcile(ctx context.Context, tx *graph.Tx) error {
 		slog.Error("Kubernetes may not work without these modules", "error", err)
 	} else if err != nil {
 		return err
+	}
+	if err := makeTriggers(); err != nil {
+		slog.Error("some devices will be missing until their modules are listed in kernelModules", "error", err)
 	}
 	resources.Modules.Set(tx, struct{}{})
 	return nil

@@ -1,4 +1,5 @@
-// Package volumes mounts the extra disks that the config declares, for pods.
+// Package volumes mounts the extra disks that the config declares, for pods, and
+// keeps the links in /dev/disk by which storage drivers find theirs.
 //
 // A disk is formatted only if it is empty, or holds a volume that was never
 // finished or that a reset has given up. No setting overwrites anything else.
@@ -39,7 +40,7 @@ var Mounts = graph.Kind[Mount]{Name: "mounts"}
 
 // Controllers publish Mounts and resources.VolumesMounted.
 func Controllers(p platform.Platform) []graph.Controller {
-	return []graph.Controller{{
+	return []graph.Controller{diskLinks(p), {
 		Name:    "volumes",
 		Inputs:  graph.Kinds{resources.Settings, resources.Volume, install.Disks},
 		Outputs: graph.Kinds{Mounts, resources.VolumesMounted},

@@ -100,12 +100,17 @@ func inspectCommand() *cobra.Command {
 			if cli.WantsJSON(cmd) {
 				return cli.PrintJSON(cmd.OutOrStdout(), struct {
 					artifact.Release
-					Size   int64  `json:"size"`
-					Signer string `json:"signer"`
-				}{r, info.Size(), info.Signer})
+					Size       int64                `json:"size"`
+					Signer     string               `json:"signer"`
+					Extensions []artifact.Extension `json:"extensions,omitempty"`
+				}{r, info.Size(), info.Signer, info.Statement.Extensions.List()})
 			}
-			return printf(cmd, "version:       %s\narchitecture:  %s\nkubernetes:    %s\netcd:          %s\nroot hash:     %s\nsize:          %s\nsigner:        %s\n",
-				r.Version, r.Architecture, r.Kubernetes, r.Etcd, r.RootHash, mebibytes(info.Size()), info.Signer)
+			extensions := ""
+			for _, e := range info.Statement.Extensions.List() {
+				extensions += "extension:     " + e.Name + " " + e.Digest + "\n"
+			}
+			return printf(cmd, "version:       %s\narchitecture:  %s\nkubernetes:    %s\netcd:          %s\nroot hash:     %s\nsize:          %s\nsigner:        %s\n%s",
+				r.Version, r.Architecture, r.Kubernetes, r.Etcd, r.RootHash, mebibytes(info.Size()), info.Signer, extensions)
 		},
 	}
 	registry.add(cmd)
