@@ -47,7 +47,7 @@ func (s stateful) checkData(c *harness.Cluster) {
 
 // release deletes the set, and leaves its claim.
 func (s stateful) release(c *harness.Cluster) {
-	c.Kubectl("delete", "statefulset", s.name, "--cascade", "foreground")
+	c.Kubectl("delete", "statefulset", s.name, "--cascade=foreground")
 }
 
 func (s stateful) deleteClaim(c *harness.Cluster) { c.Kubectl("delete", "pvc", "data-"+s.name+"-0") }
