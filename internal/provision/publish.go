@@ -2,11 +2,12 @@ package provision
 
 import (
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 )
 
-// Publish forwards a loopback port of the host to a port of a node.
+// Publish forwards a loopback port of the host to a port of a node, or of an address that moves between nodes.
 type Publish struct {
 	HostPort uint16 `json:"hostPort"`
 	Node     string `json:"node"`
@@ -22,6 +23,21 @@ func ParsePublish(text string) (Publish, error) {
 		}
 	}
 	return Publish{}, fmt.Errorf("%q is not HOSTPORT:NODE:PORT with ports from 1 to 65535, as in 8080:cp1:30080", text)
+}
+
+// Target returns the address that p leads to.
+func (s *State) Target(p Publish) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(p.Node); err == nil {
+		if subnet := s.Family.Gateways()[0].Masked(); !subnet.Contains(addr) {
+			return addr, fmt.Errorf("%s is not in the cluster's network, %s", addr, subnet)
+		}
+		return addr, nil
+	}
+	m, err := s.Machine(p.Node)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return m.Addresses[0], nil
 }
 
 func parsePort(text string) uint16 {

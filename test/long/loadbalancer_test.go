@@ -79,10 +79,22 @@ func TestLoadBalancerOnNodes(t *testing.T) {
 			t.Errorf("Services still have %s", left)
 		}
 	})
+	c.Run(t, "OnAgainWithoutKubeProxy", func(_ *testing.T, c *harness.Cluster) {
+		c.Edit(func(file *config.Cluster) { file.Addons.LoadBalancer.Enabled, file.Network.KubeProxy = nil, false })
+		c.Apply()
+		waitBalancer(c, "web", cp1, w1)
+		waitBalancerEvent(c, "web", "KubeProxyOff")
+	})
 }
 
 func TestLoadBalancerPool(t *testing.T) {
-	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 2, Flags: []string{"--ip-family", "dual"}})
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil || listener.Close() != nil {
+		t.Fatal("no free port: ", err)
+	}
+	published := listener.Addr().(*net.TCPAddr)
+	flags := []string{"--ip-family", "dual", "--publish", fmt.Sprintf("%d:10.5.0.200:80", published.Port)}
+	c := harness.Create(t, harness.Options{ControlPlanes: 1, Workers: 2, Flags: flags})
 	c.LoadDemo()
 	first, second, third := c.SpareAddress("cp1", 0), c.SpareAddress("cp1", 1), c.SpareAddress("cp1", 2)
 	six := spareIPv6(c)
@@ -100,6 +112,7 @@ func TestLoadBalancerPool(t *testing.T) {
 	c.Run(t, "Serves", func(t *testing.T, c *harness.Cluster) {
 		waitGreetingAt(c, first, 80)
 		waitGreetingAt(c, six, 80)
+		c.Eventually("a greeting at the published port", func() error { return balancerGreeting(net.Dial("tcp", published.String())) })
 		waitBalancerEvent(c, "web", waitAnswering(c, first, "w1", "w2")+" answers for "+first.String())
 		waitAnswering(c, six, "w1", "w2")
 		ctx, cancel := context.WithTimeout(c.Context(), time.Second)
@@ -223,12 +236,15 @@ func waitGreetingAt(c *harness.Cluster, addr netip.Addr, port uint16) {
 func greetingAt(c *harness.Cluster, addr netip.Addr, port uint16) error {
 	ctx, cancel := context.WithTimeout(c.Context(), 250*time.Millisecond)
 	defer cancel()
-	conn, err := c.Dial(ctx, netip.AddrPortFrom(addr, port).String())
+	return balancerGreeting(c.Dial(ctx, netip.AddrPortFrom(addr, port).String()))
+}
+
+func balancerGreeting(conn net.Conn, err error) error {
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	c.Must(conn.SetDeadline(time.Now().Add(time.Second)))
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, err = io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
 	answer, _ := io.ReadAll(conn)
 	return errors.Join(err, harness.Match(harness.Greeting, string(answer)))

@@ -41,7 +41,7 @@ func createCommand() *cobra.Command {
 	f.StringVar(&o.memory, "memory", o.memory, "the memory `SIZE` of each QEMU machine")
 	f.IntVar(&o.nics, "nics", o.nics, "how many network cards each QEMU machine has; only the first gets a lease")
 	f.Var(o.accel, "accel", "how QEMU runs the machines; also $OSCTL_ACCEL")
-	f.StringArrayVar(&o.publish, "publish", nil, "forward a loopback port to a node, as `HOSTPORT:NODE:PORT`; may be repeated")
+	f.StringArrayVar(&o.publish, "publish", nil, "forward a loopback port to a node, as `HOSTPORT:NODE:PORT`; NODE may be a load balancer's IPv4 address; may be repeated")
 	f.BoolVar(&o.isolated, "isolated", false, "let no packet leave the cluster's own network")
 	f.StringVar(&o.rtc, "rtc", "", "start the QEMU machines' clocks at this `DATE`, at every power on")
 	f.BoolVar(&o.noNTP, "no-ntp", false, "have the QEMU gateway keep silent on NTP")

@@ -58,6 +58,7 @@ func TestWrongUsageWritesNothing(t *testing.T) {
 		"create d --memory 2":                                   "too little",
 		"create d --ip-family dual":                             "--provider namespace",
 		"create d --provider namespace --dhcp --ip-family ipv6": "only IPv4",
+		"create d --publish 80:192.0.2.1:80":                    "not in the cluster's network, 10.5.0.0/24",
 		"create d --publish 80:w1:80":                           "this cluster has cp1",
 		"power cp1 off":                                         "use cut, on or button",
 		"power cp1 cut --address 10.5.0.9":                      `only with "on"`,

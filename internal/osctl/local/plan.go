@@ -77,7 +77,7 @@ func (o *createOptions) plan(dir provision.Dir) (*provision.State, config.Cluste
 	for _, text := range o.publish {
 		p, err := provision.ParsePublish(text)
 		if err == nil {
-			_, err = state.Machine(p.Node)
+			_, err = state.Target(p)
 		}
 		if err != nil {
 			return nil, file, cli.Usagef("--publish: %w", err)

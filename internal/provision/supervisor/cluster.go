@@ -223,14 +223,10 @@ func (c *cluster) power() map[string]Power {
 	return power
 }
 
-func (c *cluster) address(name string) (netip.Addr, error) {
+func (c *cluster) target(p provision.Publish) (netip.Addr, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m, err := c.state.Machine(name)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	return m.Addresses[0], nil
+	return c.state.Target(p)
 }
 
 // close cuts every machine, and frees the network.

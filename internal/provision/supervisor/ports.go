@@ -123,7 +123,7 @@ func (c *cluster) publish(ctx context.Context, p provision.Publish) error {
 		return fmt.Errorf("cannot publish port %d (%w); free it, or choose another", p.HostPort, err)
 	}
 	go accept(ctx, listener, func(client net.Conn) {
-		server, err := c.dialNode(ctx, p.Node, p.Port)
+		server, err := c.dialTarget(ctx, p)
 		if err != nil {
 			slog.Info("a published port leads nowhere", "port", p.HostPort, "error", err)
 			_ = client.Close()
@@ -134,12 +134,12 @@ func (c *cluster) publish(ctx context.Context, p provision.Publish) error {
 	return nil
 }
 
-func (c *cluster) dialNode(ctx context.Context, name string, port uint16) (net.Conn, error) {
-	addr, err := c.address(name)
+func (c *cluster) dialTarget(ctx context.Context, p provision.Publish) (net.Conn, error) {
+	addr, err := c.target(p)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return c.provider.Dial(ctx, netip.AddrPortFrom(addr, port))
+	return c.provider.Dial(ctx, netip.AddrPortFrom(addr, p.Port))
 }
