@@ -32,6 +32,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/routing"
 	"github.com/keelson-os/keelson/internal/cluster/tunnel"
 	"github.com/keelson-os/keelson/internal/cluster/vip"
+	deploy "github.com/keelson-os/keelson/internal/deploy/launch"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/api"
 	"github.com/keelson-os/keelson/internal/machined/clock"
@@ -167,6 +168,7 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		node.Controllers(),
 		tunnels.Controllers(),
 		addons.Controllers(),
+		deploy.Controllers(),
 		launch.Controllers(),
 		machine.Recovery.Controllers(),
 		machine.Upgrade.Controllers(),

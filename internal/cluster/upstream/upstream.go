@@ -25,6 +25,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/metricsserver"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/staticpod"
+	"github.com/keelson-os/keelson/internal/deploy"
 )
 
 type component struct {
@@ -49,6 +50,7 @@ var components = []component{
 	{"proxy", "kube-proxy", func() int { return cli.Run(proxy.NewProxyCommand()) }},
 	{"flannel", "flanneld", flannel.Main},
 	{"addons", "keelson-addons", runAddons},
+	{"deploy", "keelson-deploy", deploy.Main},
 	{"coredns", "coredns", coredns.Main},
 	{"metrics-server", "metrics-server", metricsserver.Main},
 }

@@ -29,7 +29,7 @@ func wireState(s *config.State) *machinev1.ConfigState {
 // reportConfig keeps a node from being ready while cfg is on trial, or is not its latest.
 func (m *Machine) reportConfig(cfg *document.Config, reply *machinev1.StatusResponse) {
 	state, reason := m.Config.State(), ""
-	if state != nil {
+	if reply.Deploy = m.deployState(); state != nil {
 		reply.Config = wireState(state)
 	}
 	switch {

@@ -112,7 +112,10 @@ func (s *Store) reconcile(_ context.Context, tx *graph.Tx) error {
 	}
 	s.state.Store(s.describe(running))
 	resources.Config.Set(tx, running)
-	resources.Settings.Set(tx, running.Settings)
+	readable := running.Settings
+	// A megabyte of base64 would drown the rest.
+	readable.Deploy = nil
+	resources.Settings.Set(tx, readable)
 	resources.ClaimCode.Delete(tx)
 	if s.published != nil {
 		close(s.published)

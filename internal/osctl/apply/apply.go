@@ -47,6 +47,8 @@ type Options struct {
 	// Patience is how long a node that has joined before may stay silent. With
 	// zero, and for a new node in any case, the run waits until its context ends.
 	Patience time.Duration
+	// AwaitDeploy also waits for the manifests and charts, and fails if one of them does.
+	AwaitDeploy bool
 	// Restore, if set, takes the nodes into a new epoch, all at once. None is ready until one is seeded.
 	Restore *Restore
 }
@@ -68,6 +70,12 @@ type run struct {
 	events  chan event
 	// trust is the trust document for all nodes.
 	trust document.Trust
+	// declared is the digest of the file's manifests and charts.
+	declared  string
+	revisions revisions
+	// told and lastStep are what has been shown of them.
+	told     []string
+	lastStep string
 	// joined is nil until a server has listed the cluster's nodes.
 	joined []string
 	author author
@@ -118,7 +126,7 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 		if err != nil {
 			return err
 		}
-		r.trust = *docs.Trust
+		r.trust, r.declared = *docs.Trust, cmp.Or(docs.Settings.Deploy.Digest(), r.declared)
 		n := &node{
 			name: name, docs: docs, selected: len(opts.Nodes) == 0 || slices.Contains(opts.Nodes, name), link: r.newLink(name, false),
 			outbox: make(chan []*machinev1.ApplyConfigRequest, 1), heard: time.Now(),
@@ -143,9 +151,9 @@ func Run(ctx context.Context, p *project.Project, opts Options) error {
 		r.tending.Go(func() { r.tend(ctx, n, imager) })
 	}
 	if err := r.loop(ctx); err != nil {
-		return errors.Join(err, r.leftUndone())
+		return errors.Join(err, r.leftUndone(), r.deployFault())
 	}
-	return r.report()
+	return errors.Join(r.report(), r.deployFault())
 }
 
 func (r *run) reseal() error {
@@ -187,7 +195,7 @@ func (r *run) loop(ctx context.Context) error {
 		if err := r.advance(ctx); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(r.nodes, r.awaits) {
+		if !slices.ContainsFunc(r.nodes, r.awaits) || r.stranded() {
 			return r.unfinished()
 		}
 	}

@@ -75,11 +75,13 @@ func Summary(changes []Change) string {
 // settingsChanges leaves out what is not from the cluster file.
 func settingsChanges(was, want document.Settings) []Change {
 	want.Generation, want.Founder = was.Generation, was.Founder
+	declared := deployChanges(was.Deploy, want.Deploy)
+	was.Deploy, want.Deploy = nil, nil
 	changes := differences("", was, want)
 	for i := range changes {
 		changes[i].foresee(was, want)
 	}
-	return changes
+	return append(changes, declared...)
 }
 
 func trustChanges(was, want document.Trust) []Change {

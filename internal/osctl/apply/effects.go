@@ -66,8 +66,8 @@ var effects = map[string]effect{
 
 	"registries": {risk: breaks, restarts: []string{containerd}},
 
-	"manifests": {},
-	"charts":    {},
+	// deployChanges says what becomes of each manifest and chart.
+	"deploy": {},
 
 	"address":       {},
 	"roles":         {risk: breaks, other: "starts or stops the role's services"},

@@ -91,6 +91,8 @@ func noWayBack(have *held, u update) string {
 		return "the node's roles change"
 	case u.Secrets != nil && have.settings.Spec.Proxy.User() != "" && u.Secrets.ProxyPassword == "":
 		return "the proxy's password is taken from the node"
+	case u.Secrets != nil && have.settings.LacksRegistryPassword(*u.Secrets) != "":
+		return "a registry's password is taken from the node"
 	case u.Secrets != nil && have.settings.Backup.S3.Bucket != "" && u.Secrets.S3.AccessKey == "":
 		return "the bucket's credentials are taken from the node"
 	}

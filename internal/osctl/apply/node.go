@@ -1,7 +1,9 @@
 package apply
 
 import (
+	"cmp"
 	"errors"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -43,6 +45,9 @@ type node struct {
 	// risked is set once this run has sent settings that may break the node.
 	risked bool
 
+	// raises counts the updates that were only for the revision of the manifests and charts.
+	raises int
+
 	// busy is set while a delivery is under way.
 	busy bool
 	// setback is why the last delivery failed.
@@ -81,7 +86,7 @@ func (n *node) connects() bool {
 
 // done does not ask that a node be ready if its settings are only staged.
 func (r *run) done(n *node) bool {
-	return n.update.empty() && (n.ready() || r.Mode == Staged && n.current())
+	return n.update.empty() && (n.ready() || r.Mode == Staged && n.current()) && !r.deploying(n)
 }
 
 func (n *node) saw(s sight) {
@@ -101,6 +106,9 @@ func (n *node) saw(s sight) {
 func (n *node) send(requests []*machinev1.ApplyConfigRequest) {
 	n.disturbed = n.disturbed || n.steady() && n.method.way != staged
 	n.claimed, n.changed = n.claimed || n.sight.blank, true
+	if n.update.revises {
+		n.raises++
+	}
 	if n.method.onTrial() {
 		n.tried, n.risked = n.update.Settings.Generation, true
 	}
@@ -136,6 +144,8 @@ func (n *node) waitingFor() string {
 		return "its turn"
 	case !n.current():
 		return "it to take up its config"
+	case n.ready() && n.sight.have.settings.Deploy != nil:
+		return cmp.Or(strings.Join(n.sight.deployed().GetPending(), ", "), "its "+deployStep)
 	}
 	return reach.WaitingFor(n.sight.status, nil)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
@@ -65,6 +66,10 @@ type goal struct {
 	recorded uint64
 	// stage is set if it is enough for the node to have the settings staged.
 	stage bool
+	// deployed is what the node says of the manifests and charts. raises allows an update for their revision alone.
+	deployed  *machinev1.DeployState
+	revisions revisions
+	raises    bool
 }
 
 // update is what to send to one node.
@@ -82,6 +87,8 @@ type update struct {
 	places bool
 	// drops is set if they only take the place of others that are tried or staged.
 	drops bool
+	// revises is set if they carry the same manifests and charts at another revision.
+	revises bool
 }
 
 func (u update) newSettings(have *held) bool {
@@ -126,6 +133,7 @@ func plan(g goal, have *held) (update, error) {
 		}
 		settings := *g.docs.Settings
 		settings.Founder, settings.Generation = g.founder, max(settings.Generation, g.recorded+1)
+		settings.Deploy, _ = planDeploy(g, nil)
 		return update{
 			Documents: project.Documents{Trust: &g.trust, Secrets: g.docs.Secrets, Settings: &settings},
 			changes:   []Change{{Note: "claim the blank node as " + settings.Spec.Roles.String(), Effect: "starts its services"}},
@@ -170,11 +178,21 @@ func planSettings(g goal, have *held) update {
 	for _, reason := range placing(g, was) {
 		u.changes, u.places = append(u.changes, Change{Note: reason}), true
 	}
+	revise := ""
+	if want.Spec.Roles.Has(config.RoleControlPlane) {
+		want.Deploy, revise = planDeploy(g, was.Deploy)
+	}
 	switch isStaged := have.state.GetStaged() != 0; {
 	case !u.places && have.awaits(want) && isStaged == g.stage:
-		return update{}
+		if !g.outranks(have.pending.Deploy) {
+			return update{}
+		}
+		// The trial may be waiting for a chart that the cluster will not take at this revision.
+		u.edited, u.revises = false, true
 	case u.empty() && have.pending != nil:
 		u.changes, u.drops = []Change{{Note: fmt.Sprintf("drop generation %d, which the node has yet to keep", have.pending.Generation)}}, true
+	case u.empty() && revise != "":
+		u.changes, u.revises = []Change{{Note: revise}}, true
 	}
 	if !u.empty() {
 		want.Generation, want.Founder = max(have.highest()+1, g.admission, g.recorded+1), g.founder

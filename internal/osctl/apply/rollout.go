@@ -29,6 +29,7 @@ func (r *run) decide() error {
 	if err != nil {
 		return err
 	}
+	r.planRevisions()
 	var faults []error
 	for _, n := range r.nodes {
 		if n.selected {
@@ -90,6 +91,7 @@ func (r *run) decideNode(n *node, g goal) error {
 
 func (r *run) planNode(n *node, g goal) (err error) {
 	g.docs, g.admission, g.stage = n.docs, n.sight.status.GetAdmissionGeneration(), r.Mode == Staged
+	g.deployed, g.revisions, g.raises = n.sight.deployed(), r.revisions, r.AwaitDeploy && r.Mode != Staged
 	if r.Restore != nil {
 		g.recorded = r.Restore.Generations[n.name]
 	}
@@ -112,7 +114,7 @@ func (r *run) check(n *node) error {
 	if n.ready() {
 		n.disturbed = false
 	}
-	if err := r.checkRivals(n); err != nil {
+	if err := cmp.Or(r.checkRivals(n), n.checkRaises()); err != nil {
 		return err
 	}
 	if isFinal(n.setback) {
@@ -163,6 +165,7 @@ func (r *run) advance(ctx context.Context) error {
 		turns[i].server = turns[i].server && r.Restore == nil && (n.method.way != staged || n.update.Secrets != nil)
 		turns[i].pending = turns[i].pending && (leased || !n.needsLease())
 	}
+	r.showDeploy()
 	now, awaited := due(turns)
 	for _, n := range r.nodes {
 		if !slices.Contains(now, n.name) {

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/internal/pace"
 	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/client"
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
@@ -130,13 +131,18 @@ func (r *run) offerSigned(ctx context.Context, l *link, s sight, bundle document
 
 // awaitGeneration sees the node through its trial, if there is one, and until it is ready.
 func (r *run) awaitGeneration(ctx context.Context, l *link, generation uint64) error {
-	n := &node{name: l.name, tried: generation, wasReady: true}
+	n := &node{name: l.name, selected: true, tried: generation, wasReady: true}
+	r.nodes = []*node{n}
 	for start := time.Now(); ; {
 		if s := l.look(ctx); ctx.Err() == nil {
 			n.saw(s)
 		}
-		if done, err := n.reached(generation); done || err != nil {
+		done, err := n.reached(generation)
+		if err != nil || done && !r.deploys(n) {
 			return err
+		}
+		if done && n.sight.deployed().GetSettled() {
+			return r.deployFault()
 		}
 		r.Progress.Step(l.name, reach.Step(n.sight.status, n.sight.err))
 		if !reach.Sleep(ctx, pace.Since(reach.Poll, start)) {
@@ -174,7 +180,9 @@ func NextSettings(ctx context.Context, p *project.Project, name string, generati
 		return nil, err
 	}
 	settings := docs.Settings
-	settings.Generation = generation
+	if settings.Generation = generation; settings.Deploy != nil {
+		settings.Deploy.Revision = max(generation, 1)
+	}
 	if generation == 0 {
 		if err := follow(ctx, p, settings); err != nil {
 			return nil, fmt.Errorf("%w\nSettings follow the node's generation. To render them without the node, add --generation N", reach.Named(name, err))
@@ -200,6 +208,9 @@ func follow(ctx context.Context, p *project.Project, settings *document.Settings
 		settings.Generation = 1
 	default:
 		settings.Generation = max(s.have.highest()+1, s.status.GetAdmissionGeneration())
+		if settings.Spec.Roles.Has(config.RoleControlPlane) {
+			succeed(settings, s)
+		}
 		if s.status.GetClusterId() == "" {
 			settings.Founder = s.have.settings.Founder
 		}

@@ -43,6 +43,7 @@ that names one.
 
 Changes need no reboot. Running etcd and control-plane nodes take them one at a time.
 A node that turns unhealthy undoes the change, and the servers after it never get it.
+The command also waits for the manifests and charts, and fails if one of them does.
 
   --mode auto     is try for network settings
   --mode try      also has a node undo the change unless osctl reaches it again
@@ -98,6 +99,7 @@ func (f *applyFlags) options(cmd *cobra.Command, p *project.Project) (opts apply
 	opts = apply.Options{
 		Progress: cli.NewProgress(cmd.ErrOrStderr()), Out: cmd.OutOrStdout(), JSON: cli.WantsJSON(cmd), DryRun: f.dryRun,
 		Mode: apply.Mode(f.mode.String()), TryTimeout: f.tryTimeout, HealthTimeout: f.healthTimeout, RefuseStale: !f.overwrite,
+		AwaitDeploy: true,
 	}
 	if min(f.tryTimeout, f.healthTimeout) < shortestTrial || max(f.tryTimeout, f.healthTimeout) > longestTrial {
 		return opts, cli.Usagef("--try-timeout and --health-timeout take from 10s, the least in which a node can prove its settings, to 24h")

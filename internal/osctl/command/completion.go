@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/internal/osctl/cli"
 )
 
-var services = []string{"addons", "apiserver", "containerd", "controller-manager", "etcd", "flannel", "kubelet", "machined", "proxy", "scheduler"}
+var services = []string{"addons", "apiserver", "containerd", "controller-manager", "deploy", "etcd", "flannel", "kubelet", "machined", "proxy", "scheduler"}
 
 // addCompletions goes by the words in each command's usage, so a new command gets its own.
 // Completing reads only the cluster file, and never waits for a node.

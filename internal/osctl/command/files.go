@@ -75,11 +75,14 @@ func validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate",
 		Short: "Check the cluster file, offline and without secrets",
-		Long:  "Check the cluster file, offline and without secrets. With -o json, print it with\nthe defaults filled in.",
+		Long:  "Check the cluster file, and the manifests and charts beside it, offline and without\nsecrets. With -o json, print it with the defaults filled in.",
 		Args:  cli.Args(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, err := openProject(cmd)
 			if err != nil {
+				return err
+			}
+			if _, err := p.Deploy(); err != nil {
 				return err
 			}
 			if cli.WantsJSON(cmd) {

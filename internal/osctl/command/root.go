@@ -57,7 +57,7 @@ func Root(extra ...*cobra.Command) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Configure", initCommand(), validateCommand(), schemaCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), proxyPasswordCommand(), registryPasswordCommand())
+	group("Configure", initCommand(), validateCommand(), schemaCommand(), renderCommand(), applyCommand(), kubeconfigCommand(), secretCommand(), proxyPasswordCommand(), registryPasswordCommand())
 	group(inspectGroup, statusCommand(), getCommand(), logsCommand(), historyCommand(), containersCommand(), processesCommand(),
 		mountsCommand(), diskUsageCommand(), socketsCommand(), routesCommand(), lsCommand(), catCommand())
 	group(diagnoseGroup, doctorCommand(), dashboardCommand(), graphCommand(), pcapCommand(), debugCommand(), supportCommand())

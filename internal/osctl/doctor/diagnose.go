@@ -64,7 +64,7 @@ func diagnose(s *survey) []Finding {
 		d.contact, d.rivals, d.strays,
 		each(d.space), each(d.faults), d.ports, d.clocks, each(d.nameservers), each(d.lookups), each(d.certificates), each(d.latency),
 		each(d.etcdCrashes), each(d.alarms), d.quorum, each(d.crashes), d.waits,
-		each(d.pulls), each(d.podCrashes), each(d.extraCAs), d.versions, each(d.drift), each(d.backups),
+		each(d.pulls), each(d.podCrashes), each(d.extraCAs), d.versions, each(d.drift), each(d.deployed), each(d.backups),
 		each(d.addons),
 	} {
 		check()

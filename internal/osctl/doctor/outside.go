@@ -61,7 +61,7 @@ func (d *diagnosis) pulls(n *node) {
 			for _, c := range stuck {
 				d.report(n.name, Finding{
 					Check: "registry", Severity: Warning, Cause: fmt.Sprintf("%s cannot be pulled, though its registry answers.", c.GetImage()),
-					Mend:    "Correct the image's name, or give the pod an imagePullSecret. For the registry's own words:",
+					Mend:    "Correct the image's name, or give the pod an imagePullSecret or the host a username under registries. For the registry's own words:",
 					Command: fmt.Sprintf("kubectl describe pod -n %s %s", c.GetNamespace(), c.GetPod()),
 				})
 			}
@@ -76,7 +76,7 @@ func (d *diagnosis) pulls(n *node) {
 func (d *diagnosis) registryFinding(n *node, r *doctorv1.Registry) Finding {
 	f := Finding{
 		Check: "registry", Severity: Error,
-		Mend: "Open the way to it, or set proxy in " + d.file + ". Without one, load the images by hand:", Command: "osctl images load FILE" + onNodes,
+		Mend: "Open the way to it, or set proxy, or a mirror under registries, in " + d.file + ". Without one, load the images by hand:", Command: "osctl images load FILE" + onNodes,
 	}
 	why := "it does not answer in time"
 	switch r.GetOutcome() {
@@ -85,7 +85,7 @@ func (d *diagnosis) registryFinding(n *node, r *doctorv1.Registry) Finding {
 		f.Mend = "Correct the images' names, or nameservers in " + d.file + ". Where there is no registry, load the images by hand:"
 	case doctorv1.Outcome_OUTCOME_UNTRUSTED:
 		why = "the node does not trust its certificate"
-		f.Mend, f.Command = "Renew that certificate, or add its CA to extraCAs in "+d.file+" and run:", "osctl apply-config"+onNodes
+		f.Mend, f.Command = "Renew that certificate, or give its ca under registries in "+d.file+" and run:", "osctl apply-config"+onNodes
 	case doctorv1.Outcome_OUTCOME_PROXY_FAILED:
 		why = "the proxy does not answer, or does not let the node through"
 		f.Mend, f.Command = "Correct proxy in "+d.file+", or its password with osctl proxy-password, then run:", "osctl apply-config"+onNodes

@@ -44,12 +44,12 @@ func (p *Project) Documents(node string) (Documents, error) {
 		docs.Settings.Backup = p.Cluster.Backup
 	}
 	if role != config.AccessAdmin {
-		return docs, nil
+		return docs, p.addDeploy(docs)
 	}
 	if err := p.addSecrets(&docs); err != nil && !errors.Is(err, ErrNoSecrets) {
 		return Documents{}, err
 	}
-	return docs, nil
+	return docs, p.addDeploy(docs)
 }
 
 func (p *Project) addSecrets(docs *Documents) error {
@@ -162,6 +162,9 @@ func (p *Project) BundleAt(node string, generation uint64) ([]byte, error) {
 	// Naming a founder is safe in a cluster that exists: it founds only if
 	// every other etcd node says that it never held data.
 	docs.Settings.Founder, docs.Settings.Generation = p.FirstEtcdNode(), generation
+	if docs.Settings.Deploy != nil {
+		docs.Settings.Deploy.Revision = generation
+	}
 	bundle, err := p.Sign(docs)
 	if err != nil {
 		return nil, err

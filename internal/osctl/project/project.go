@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
@@ -44,6 +45,10 @@ type Project struct {
 	vault vault
 	// stored is secrets.age as it was last read or written, which the vault may be ahead of.
 	stored []byte
+	// deploy is the manifests and charts, once their files were read.
+	deploy *document.Deploy
+	// beside are the files that they name, by relative path, while only Recover has them.
+	beside map[string][]byte
 }
 
 // Open reads a cluster file.

@@ -14,12 +14,16 @@ import (
 	"github.com/keelson-os/keelson/internal/atomicfile"
 	"github.com/keelson-os/keelson/internal/osctl/secrets"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
 	"github.com/keelson-os/keelson/pkg/machinery/identity"
 )
 
 // Remains are a cluster's files as a backup has them.
 type Remains struct {
 	Cluster config.Cluster
+	// Deploy is what Cluster declares, and Beside the files that it names.
+	Deploy *document.Deploy
+	Beside map[string][]byte
 	// Sealed is secrets.age. Key opens it, to Secrets.
 	Sealed  []byte
 	Key     secrets.Key
@@ -41,6 +45,12 @@ func Recover(clusterFile string, r Remains) (p *Project, err error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if p.unsaved.cluster {
+		p.deploy, p.beside = r.Deploy, r.Beside
+		if err := p.checkBeside(); err != nil {
+			return nil, err
+		}
 	}
 	if p.hasID(r.Secrets.TrustID) && missing(p.secretsFile()) {
 		if err := p.recoverSecrets(r); err != nil {
@@ -86,6 +96,17 @@ func recoverCluster(clusterFile string, c config.Cluster) (*Project, error) {
 	p := newProject(clusterFile, cluster)
 	p.unsaved.cluster = true
 	return p, nil
+}
+
+// checkBeside refuses early what Save would refuse once the restore is under way.
+func (p *Project) checkBeside() error {
+	for _, name := range slices.Sorted(maps.Keys(p.beside)) {
+		path := filepath.Join(p.Dir(), name)
+		if held, _ := os.ReadFile(path); !missing(path) && !bytes.Equal(held, p.beside[name]) {
+			return fmt.Errorf("the backup has another %s, and a file is never overwritten; move it away, or name a cluster file in an empty folder with -f", path)
+		}
+	}
+	return nil
 }
 
 func reparse(clusterFile string, c *config.Cluster) (*config.Cluster, error) {
@@ -183,12 +204,17 @@ func (p *Project) Save() (written []string, err error) {
 		case !missing(path):
 			err = fmt.Errorf("%s has appeared meanwhile, and is never overwritten; run the command again", path)
 		default:
-			if err = errors.Join(os.MkdirAll(p.Dir(), 0o755), atomicfile.Write(path, data, 0o644)); err == nil {
+			if err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), atomicfile.Write(path, data, 0o644)); err == nil {
 				*unsaved, written = false, append(written, path)
 			}
 		}
 	}
 	text, err := config.Marshal(p.Cluster)
+	for _, name := range slices.Sorted(maps.Keys(p.beside)) {
+		path := filepath.Join(p.Dir(), name)
+		held, _ := os.ReadFile(path)
+		write(new(p.unsaved.cluster && !bytes.Equal(held, p.beside[name])), path, p.beside[name])
+	}
 	write(&p.unsaved.cluster, p.File, text)
 	if p.unsaved.secrets {
 		p.stored = p.openVault().sealed

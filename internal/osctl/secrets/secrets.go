@@ -42,6 +42,8 @@ type Secrets struct {
 	ProxyPassword string `json:"proxyPassword,omitempty"`
 	// RegistryPasswords are those of the usernames in registries, by host.
 	RegistryPasswords map[string]string `json:"registryPasswords,omitempty"`
+	// Deploy holds the values that manifests and charts name.
+	Deploy document.DeploySecrets `json:"deploy,omitzero"`
 	// S3 opens the bucket in backup.s3.
 	S3 document.S3Credentials `json:"s3,omitzero"`
 	// RestoredKeys only decrypt. They are an old backup's, until its Secrets are encrypted anew.

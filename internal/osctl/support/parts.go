@@ -153,6 +153,8 @@ func (v *visit) history(ctx context.Context, w io.Writer) error {
 		// One that does not parse shows as empty.
 		trust, _ := document.Peek[document.Trust](record.GetTrust())
 		settings, _ := document.Peek[document.Settings](record.GetSettings())
+		// The same goes for compressed manifests, which may hold Secrets.
+		settings.Deploy = nil
 		err := cli.PrintJSONLine(w, struct {
 			Time              time.Time         `json:"time"`
 			Outcome           string            `json:"outcome"`
