@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 var (
 	clusterName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$`)
-	personName  = regexp.MustCompile(`^[\pL\pN_][-\pL\pM\pN_.@+]{0,127}$`)
-	trustID     = regexp.MustCompile(`^[!-~]{0,128}$`)
+	// personName has no bound, which would copy Unicode's tables for each place: megabytes in every process.
+	personName = regexp.MustCompile(`^[\pL\pN_][-\pL\pM\pN_.@+]*$`)
+	trustID    = regexp.MustCompile(`^[!-~]{0,128}$`)
 )
 
 // checkCluster takes the cluster before the defaults are merged, so that a fault in them is reported once.
@@ -154,7 +156,7 @@ func (r *report) checkTrust(t Trust) {
 	people, holders, noAdmin := path{"trust", "people"}, map[string]string{}, len(t.People) > 0
 	for _, name := range slices.Sorted(maps.Keys(t.People)) {
 		p, person := people.to(name), t.People[name]
-		if !personName.MatchString(name) {
+		if !personName.MatchString(name) || utf8.RuneCountInString(name) > 128 {
 			r.key(p, `%s is not a valid name for a person; use letters, digits and "-_.@+"`, quote(name))
 		}
 		oneOf(r, p.to("role"), person.Role, AccessAdmin, AccessSigner, AccessOperator, AccessReader, AccessBackup)
