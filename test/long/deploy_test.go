@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	machinev1 "github.com/keelson-os/keelson/pkg/machinery/api/keelson/machine/v1"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/test/harness"
 )
@@ -71,6 +72,7 @@ func TestManifestsAndCharts(t *testing.T) {
 	}
 	c.Run(t, "Manifests", manifestsComeAndGo)
 	c.Run(t, "Faults", badManifestsHoldNothingUp)
+	c.Run(t, "Trial", removalWaitsForTheTrial)
 	c.Run(t, "Charts", chartsComeAndGo)
 	c.Run(t, "PowerCut", releaseOutlivesPowerCut)
 	c.Run(t, "Restore", restoreKeepsDeclarations)
@@ -151,6 +153,20 @@ func badManifestsHoldNothingUp(t *testing.T, c *harness.Cluster) {
 	if notices := c.Notices("cp1"); strings.Contains(notices, "manifest") {
 		t.Errorf("the notices stay: %s", notices)
 	}
+}
+
+func removalWaitsForTheTrial(t *testing.T, c *harness.Cluster) {
+	declare(c, map[string]config.Manifest{"m": {Content: declaredMap("before", "a")}}, nil)
+	c.Apply()
+	declare(c, map[string]config.Manifest{"m": {Content: declaredMap("after", "a")}}, nil)
+	// With nobody to confirm it, the trial lasts until its time is up.
+	_, err := c.ClientWithKey("cp1", nil).ApplyConfig(c.Context(), &machinev1.ApplyConfigRequest{Settings: []byte(c.Osctl("render", "cp1")), ConfirmSeconds: 40})
+	c.Must(err)
+	c.Eventually("the node to go back", func() error { return harness.Match(`other manifests and charts`, c.Notices("cp1")) })
+	wantField(t, c, "configmap before after", "..metadata.name", "before after")
+
+	c.Apply("--mode", "try")
+	wantField(t, c, "configmap before after", "..metadata.name", "after")
 }
 
 func writeChart(c *harness.Cluster, name, templates string) {

@@ -84,6 +84,7 @@ func TestTheSpellingMakesNoDifference(t *testing.T) {
 	for _, files := range []map[string]string{
 		{"a.yaml": "\xef\xbb\xbf" + strings.ReplaceAll("--- # one\n"+configMap+"---\n", "\n", "\r\n")},
 		{"a.yaml": utf16},
+		{"a.yaml": strings.ReplaceAll("# one\n"+configMap, "\n", "\r")},
 		{"a.yaml": "%YAML 1.1\n---\n" + configMap + "...\n---\n# none\n---\nnull\n"},
 		{"a.yaml": configMap + "  resourceVersion: '7'\n  uid: x\n"},
 		{"deep/A.JSON": asJSON, "README.md": "kind", ".hidden/a.yaml": "kind"},

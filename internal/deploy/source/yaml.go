@@ -35,7 +35,7 @@ func split(text string) (passages []passage) {
 		body.Reset()
 		current = passage{start: number}
 	}
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
 		if number++; marker.MatchString(line) {
 			end()
 			line = "   " + line[3:]

@@ -195,7 +195,7 @@ func (r *run) loop(ctx context.Context) error {
 		if err := r.advance(ctx); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(r.nodes, r.awaits) || r.stranded() {
+		if !slices.ContainsFunc(r.nodes, r.awaits) {
 			return r.unfinished()
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/internal/osctl/cli"
-	"github.com/keelson-os/keelson/pkg/machinery/config"
 )
 
 // deployStep heads the progress of the manifests and charts, which is the whole cluster's.
@@ -69,13 +68,6 @@ func (r *run) deployFault() error {
 		failures[i] = cli.Clean(failures[i])
 	}
 	return errors.New(strings.Join(slices.Compact(failures), "\n") + "\nThe control planes keep trying. Mend the cause, and run osctl apply-config again")
-}
-
-// stranded reports whether the nodes may wait in vain, as what failed may be their pod network.
-func (r *run) stranded() bool {
-	return r.project.Cluster.Network.CNI == config.CNINone && r.deployFault() != nil && !slices.ContainsFunc(r.nodes, func(n *node) bool {
-		return n.selected && (!n.update.empty() || n.tried != 0 || !n.current() || r.deploying(n))
-	})
 }
 
 func (n *node) checkRaises() error {
