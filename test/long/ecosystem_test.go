@@ -50,7 +50,7 @@ func TestHostInQEMU(t *testing.T) {
 	c.Run(t, "NFSVolume", func(_ *testing.T, c *harness.Cluster) {
 		c.Exec("driver", enterHost+serveNFS)
 		pod := harness.DemoPod("reader", "cp1")
-		pod.Spec.Volumes = []corev1.Volume{{Name: "nfs", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: "cp1", Path: "/"}}}}
+		pod.Spec.Volumes = []corev1.Volume{{Name: "nfs", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: "localhost", Path: "/"}}}}
 		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "nfs", MountPath: "/nfs"}}
 		c.RunPods(pod)
 		c.Must(harness.Match(`^served$`, c.Exec("reader", "cat /nfs/file")))

@@ -93,9 +93,16 @@ func buildExtendedImage(t *testing.T) string {
 	for _, folder := range []string{"iscsi", "driver", "nfsd"} {
 		archives = append(archives, archiveLayer(t, filepath.Join(dir, folder)))
 	}
-	out := run("make", "-C", checkout, "image", "VERSION="+version, "EXTENSIONS="+strings.Join(archives, " "), "KERNEL_MODULES=nfsd target_core_file iscsi_target_mod")
-	if strings.Contains(out, "Warning: extension") {
-		t.Errorf("a library is missing:\n%s", out)
+	makeImage := func() string {
+		return run("make", "-C", checkout, "image", "VERSION="+version, "EXTENSIONS="+strings.Join(archives, " "), "KERNEL_MODULES=nfsd target_core_file iscsi_target_mod")
+	}
+	if out := makeImage(); strings.Contains(out, "Warning: extension") || !strings.Contains(out, "Building release") {
+		t.Errorf("a library is missing, or nothing was built:\n%s", out)
+	}
+	// The build packs a root again if a byte of it differs.
+	slices.Reverse(archives)
+	if out := makeImage(); strings.Contains(out, "Building release") {
+		t.Errorf("the same extensions in another order gave another root:\n%s", out)
 	}
 	images := filepath.Join(checkout, "_out", "images", "keelson-"+version+"-amd64")
 	t.Cleanup(func() {
