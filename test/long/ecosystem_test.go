@@ -90,7 +90,7 @@ func checkHostForPods(t *testing.T, c *harness.Cluster, daemon string, edits ...
 			n.KernelModules, n.StaticPods = documented.Defaults.KernelModules, documented.Defaults.StaticPods
 		})
 		c.Apply()
-		c.WaitExec("driver", `set -e; test "$(readlink /proc/$(pidof -s `+daemon+`)/ns/mnt)" = "$(readlink /proc/1/ns/mnt)"
+		c.WaitExec("driver", `set -e; test "$(readlink /proc/$(pidof `+daemon+` | cut -d" " -f1)/ns/mnt)" = "$(readlink /proc/1/ns/mnt)"
 			cat /proc/1/root/var/lib/iscsi/initiatorname.iscsi`, `^InitiatorName=iqn.*:cp1$`)
 	})
 	c.Run(t, "InstalledProgramsOutlastAReboot", func(_ *testing.T, c *harness.Cluster) {
