@@ -303,3 +303,13 @@ func TestMissingLibrariesAreNamed(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestExtendedRootMustLeaveRoomForItsUKI(t *testing.T) {
+	p := packed{erofs: filepath.Join(t.TempDir(), "root"), uki: filepath.Join(t.TempDir(), "uki")}
+	check(os.WriteFile(p.uki, make([]byte, mib), 0o644))
+	check(os.WriteFile(p.erofs, nil, 0o644))
+	check(os.Truncate(p.erofs, slotSize-mib))
+	check(p.checkSizes())
+	check(os.Truncate(p.erofs, slotSize))
+	wantError(t, p.checkSizes(), "769 MiB, and a slot only 768; take something out of the image, or out of its EXTENSIONS")
+}
