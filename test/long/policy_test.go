@@ -36,6 +36,9 @@ spec:
 
 func TestQEMUNetworkPolicy(t *testing.T) {
 	c := harness.Create(t, harness.Options{QEMU: true, ControlPlanes: 1})
+	// The one emulated CPU has none to spare for it.
+	c.Edit(func(file *config.Cluster) { file.Addons.MetricsServer.Enabled = new(false) })
+	c.Apply()
 	c.LoadDemo()
 	web := harness.DemoPod("web", "cp1")
 	web.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: harness.DemoPort}}
@@ -136,7 +139,7 @@ func waitPolicyAt(c *harness.Cluster, address netip.Addr) {
 // policyOverRestart has the stranger call all the while. TCP repeats each call for as long as it lasts.
 func policyOverRestart(t *testing.T, c *harness.Cluster) {
 	call := tryToReach(c.WaitPod("web").Status.PodIP)
-	c.Exec("stranger", fmt.Sprintf(`(set +e; while ! test -e /dev/shm/stop; do (%s) & sleep 1; done) >/dev/shm/calls 2>&1 </dev/null &`, call))
+	c.Exec("stranger", fmt.Sprintf(`(set +e; while ! test -e /dev/shm/stop; do (%s) & sleep 1; done) >/dev/shm/calls 2>/dev/null </dev/null &`, call))
 	old := c.PIDs("cp1")[resources.Addons]
 	c.Osctl("restart", resources.Addons, "-n", "cp1")
 	c.WaitService("cp1", resources.Addons, "to restart", func(s resources.Status) bool { return s.PID != old && s.Healthy })
