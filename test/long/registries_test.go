@@ -106,7 +106,7 @@ func (s registrySite) mirrorForAll(_ *testing.T, c *harness.Cluster) {
 	runVariant(c, podOfImage("gone", "gone.test/gone:v1"), "all/gone:v1")
 }
 
-func (s registrySite) pullSecrets(_ *testing.T, c *harness.Cluster) {
+func (s registrySite) pullSecrets(t *testing.T, c *harness.Cluster) {
 	pod := podOfImage("tenant", s.tenants.PushDemo("tenant:v1"))
 	failToPull(c, pod, "no basic auth credentials")
 	c.Kubectl("delete", "pod", pod.Name)
@@ -116,6 +116,19 @@ func (s registrySite) pullSecrets(_ *testing.T, c *harness.Cluster) {
 	// A secret for another host does not stand in the way of the node's own login.
 	pod.Spec.Containers[0].Image = s.origin.PushDemo("beside:v1")
 	runVariant(c, pod, "beside:v1")
+
+	// A mirror is offered the pod's secret in place of its own, as the docs warn, and the pull goes on past it.
+	locked := c.ServeRegistry(harness.RegistryOptions{Port: 5005, Username: "dan"})
+	c.UseRegistry(locked)
+	c.EditRegistry(s.tenants.Host, func(r *config.Registry) { r.Mirrors = []string{locked.Host} })
+	c.Apply()
+	pod.Spec.Containers[0].Image = s.tenants.PushDemo("behind:v1")
+	runVariant(c, pod, "behind:v1")
+	if !slices.ContainsFunc(locked.Requests(), func(got harness.RegistryRequest) bool { return got.Password == s.tenants.Password }) {
+		t.Error("containerd no longer offers a pod's secret to mirrors; take the warning out of docs/registries.md")
+	}
+	c.EditRegistry(s.tenants.Host, func(r *config.Registry) { r.Mirrors = []string{} })
+	c.Apply()
 }
 
 func (s registrySite) debug(_ *testing.T, c *harness.Cluster) {
@@ -157,7 +170,7 @@ func (s registrySite) rotateAndRestore(_ *testing.T, c *harness.Cluster) {
 	runVariant(c, podOfImage("rotated", s.origin.PushDemo("rotated:v1")), "rotated:v1")
 
 	backup := c.Backup("registries")
-	c.Osctl("cluster", "wipe", "cp1")
+	c.Osctl("cluster", "wipe", "cp1", "--yes")
 	c.Must(errors.Join(os.Remove(c.File()), os.Remove(c.SecretsFile())))
 	c.Osctl(c.RestoreArgs(backup)...)
 	waitAPI(c)
