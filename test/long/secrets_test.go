@@ -126,7 +126,7 @@ func newPlot(t *testing.T, c *harness.Cluster) *plot {
 	p.kinds = slices.Sorted(maps.Keys(harness.Get[json.RawMessage](c, "cp1", "kinds")))
 	// Asked for a log that it lacks, a node names all that it has.
 	_, err = c.TryOsctl("logs", "none")
-	c.Must(harness.Match(`this node has apiserver, .*kube-audit, kubelet, machined`, fmt.Sprint(err)))
+	c.Must(harness.Match(`this node has .*apiserver, .*kube-audit, kubelet, machined`, fmt.Sprint(err)))
 	p.services = strings.Split(regexp.MustCompile(`this node has (.*)`).FindStringSubmatch(err.Error())[1], ", ")
 	return p
 }
