@@ -70,6 +70,23 @@ func TestMetricsServer(t *testing.T) {
 		c.Osctl("reboot", "-n", "cp1")
 		waitTop(c)
 	})
+	c.Run(t, "OutlastsARotation", func(_ *testing.T, c *harness.Cluster) {
+		waitTop(c)
+		c.Osctl(rotateArgs(c, harness.KubernetesCA)...)
+		waitTop(c)
+	})
+	c.Run(t, "WithoutTheTunnelNATHidesTheWorker", func(_ *testing.T, c *harness.Cluster) {
+		for _, mode := range []config.TunnelMode{config.TunnelDisabled, config.TunnelCluster} {
+			c.Edit(func(file *config.Cluster) { file.Network.Tunnel = mode })
+			c.Apply()
+			if mode == config.TunnelDisabled {
+				// A connection that is open would go on through the tunnel.
+				c.Kubectl("-n", "kube-system", "delete", "pods", "-l", "k8s-app=keelson-metrics-server")
+				waitKubectl(c, `(?s)^cp1 +\d+m .*\nw1 +<unknown>`, "top", "nodes", "--no-headers")
+			}
+		}
+		waitTop(c)
+	})
 	c.Run(t, "ADeadOneHoldsUpNoNamespace", func(_ *testing.T, c *harness.Cluster) {
 		waitTop(c)
 		// The DaemonSet is applied again, but that leaves a field that it does not name.
