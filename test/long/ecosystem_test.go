@@ -94,9 +94,9 @@ func checkHostForPods(t *testing.T, c *harness.Cluster, daemon string, edits ...
 			cat /proc/1/root/var/lib/iscsi/initiatorname.iscsi`, `^InitiatorName=iqn.*:cp1$`)
 	})
 	c.Run(t, "InstalledProgramsOutlastAReboot", func(_ *testing.T, c *harness.Cluster) {
-		boot := c.Exec("driver", "set -e; "+inLasting+"cp /bin/busybox /host$path/true; done; "+readBootID)
+		c.Exec("driver", "set -e; "+inLasting+"cp /bin/busybox /host$path/true; done; touch /host/run/lock/this-boot")
 		c.Osctl("reboot", "-n", "cp1", "--timeout", c.Patience.String())
-		c.WaitExec("driver", `test "$(`+readBootID+`)" != `+boot, "")
+		c.WaitExec("driver", "test ! -e /host/run/lock/this-boot", "")
 		c.Exec("driver", "set -e; "+inLasting+"nsenter -t 1 -m -- $path/true; done")
 	})
 }
