@@ -90,7 +90,6 @@ func newPlot(t *testing.T, c *harness.Cluster) *plot {
 	c.EditNode("cp1", func(n *config.Node) {
 		n.Proxy.URL, n.Labels = "http://ada@127.0.0.1:3128", map[string]string{"mark": harmless}
 		n.APIServer.AuditPolicy.Rules = []config.AuditRule{{Level: config.AuditRequestResponse}}
-		n.Containerd.Config = []byte(`{"debug": {"level": "debug"}}`)
 	})
 	// This one answers, and refuses the password that it is sent.
 	refusing := c.ServeRegistry(harness.RegistryOptions{Port: 5000, Username: "ada", Tokens: true})
