@@ -46,7 +46,7 @@ func assign(ctx context.Context, env *addon.Env) error {
 		return err
 	}
 	a := assigner{env: env, events: newRecorder(ctx, env), guard: guard{client: env.Client}, replaced: map[string]bool{}}
-	v := view{pool: env.Addons.LoadBalancer.Ranges(), servedOn: byEndpoints(endpoints.Lister())}
+	v := view{pool: env.Addons.LoadBalancer.Ranges(), inner: slices.Concat(env.Network.PodCIDR, env.Network.ServiceCIDR), servedOn: byEndpoints(endpoints.Lister())}
 	reminders := time.NewTicker(reminder)
 	defer reminders.Stop()
 	for remind := false; ; {
@@ -62,7 +62,7 @@ func assign(ctx context.Context, env *addon.Env) error {
 		case <-changed:
 			remind = false
 		case <-reminders.C:
-			remind, a.guard.applied = true, ""
+			remind, a.guard.raised = true, false
 		}
 	}
 }
@@ -81,7 +81,7 @@ func (a *assigner) pass(ctx context.Context, v view, remind bool) (failure error
 				continue
 			}
 			if sharing {
-				if err := a.guard.raise(ctx, v.reserved()); err != nil {
+				if err := a.guard.raise(ctx); err != nil {
 					return err
 				}
 			}

@@ -29,13 +29,14 @@ const (
 // It is made for the first such Service, so a cluster without one pays nothing.
 type guard struct {
 	client kubernetes.Interface
-	// applied is the rule that is known to be in force.
-	applied string
+	// raised says that it is known to be in force.
+	raised bool
 }
 
-func guardRule(reserved map[port]string) (rule, message string) {
+// guardRule has no port from a Node's status, or one worker could have any port refused.
+func guardRule() (rule, message string) {
 	var names []string
-	for _, p := range slices.Sorted(maps.Keys(reserved)) {
+	for _, p := range slices.Sorted(maps.Keys(ownPorts)) {
 		names = append(names, string(p))
 	}
 	rule = fmt.Sprintf(`!object.spec.ports.exists(p, string(p.port) + "/" + p.protocol in ["%s"])`, strings.Join(names, `", "`))
@@ -44,11 +45,11 @@ func guardRule(reserved map[port]string) (rule, message string) {
 }
 
 // raise returns once the policy is in force.
-func (g *guard) raise(ctx context.Context, reserved map[port]string) error {
-	rule, message := guardRule(reserved)
-	if rule == g.applied {
+func (g *guard) raise(ctx context.Context) error {
+	if g.raised {
 		return nil
 	}
+	rule, message := guardRule()
 	concerned := fmt.Sprintf(`object.spec.type == "LoadBalancer" && has(oldObject.status.conditions) && `+
 		`oldObject.status.conditions.exists(c, c.type == %q && c.reason == %q)`, conditionType, onNodes)
 	policy := apply.ValidatingAdmissionPolicy(guardName).WithSpec(apply.ValidatingAdmissionPolicySpec().
@@ -68,7 +69,7 @@ func (g *guard) raise(ctx context.Context, reserved map[port]string) error {
 		return fmt.Errorf("guarding the nodes' own ports with the ValidatingAdmissionPolicy %s: %w", guardName, err)
 	}
 	if err = pause(ctx, guardDelay); err == nil {
-		g.applied = rule
+		g.raised = true
 	}
 	return err
 }

@@ -15,7 +15,9 @@ import (
 
 // view is all that the addresses depend on.
 type view struct {
-	pool     config.Pool
+	pool config.Pool
+	// inner has the ranges of pods and Services.
+	inner    config.CIDRs
 	services []*corev1.Service
 	nodes    []*corev1.Node
 	servedOn servedOn
@@ -33,10 +35,12 @@ func pending(reason, format string, args ...any) *verdict {
 
 // plan has a verdict for each Service that is ours. It does no I/O.
 func (v view) plan() map[*corev1.Service]*verdict {
-	queue := slices.DeleteFunc(slices.Clone(v.services), func(s *corev1.Service) bool { return !ours(s) })
-	slices.SortFunc(queue, func(a, b *corev1.Service) int {
+	// A lister's order changes, and would change whom a message names.
+	v.nodes = slices.SortedFunc(slices.Values(v.nodes), func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	v.services = slices.SortedFunc(slices.Values(v.services), func(a, b *corev1.Service) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(nameOf(a), nameOf(b)))
 	})
+	queue := slices.DeleteFunc(slices.Clone(v.services), func(s *corev1.Service) bool { return !ours(s) })
 	var decide func(*corev1.Service) *verdict
 	if len(v.pool) > 0 {
 		decide = v.newLedger(queue).decide
@@ -63,10 +67,12 @@ func status(s *corev1.Service, v *verdict) corev1.ServiceStatus {
 	}
 	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: v.reason, Message: v.message}
 	for _, addr := range v.addresses {
-		condition.Status = metav1.ConditionTrue
 		next.LoadBalancer.Ingress = append(next.LoadBalancer.Ingress, corev1.LoadBalancerIngress{
 			IP: addr.String(), IPMode: new(corev1.LoadBalancerIPModeVIP), Ports: portsOf(s),
 		})
+	}
+	if len(v.addresses) > 0 {
+		condition.Status, condition.Message = metav1.ConditionTrue, v.message+seal(next.LoadBalancer.Ingress)
 	}
 	meta.SetStatusCondition(&next.Conditions, condition)
 	return next

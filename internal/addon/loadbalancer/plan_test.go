@@ -25,6 +25,7 @@ type world struct {
 func newWorld(t rapid.TB, pool ...string) *world {
 	w := &world{t: t}
 	w.setPool(pool...)
+	w.inner = config.CIDRs{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16"), netip.MustParsePrefix("fd00:43::/112")}
 	w.servedOn = func(s *corev1.Service, node string) bool {
 		return s.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || s.Labels["pod"] == node
 	}
@@ -116,15 +117,99 @@ func TestAPortOfTheNodesGoesToOneService(t *testing.T) {
 
 func TestTheNodesKeepTheirOwnPorts(t *testing.T) {
 	w := newWorld(t)
-	w.nodes[1].Status.DaemonEndpoints.KubeletEndpoint.Port = 11250
+	for _, node := range w.nodes {
+		node.Status.DaemonEndpoints.KubeletEndpoint.Port = 11250
+	}
 	for _, number := range []int32{2379, 2380, 6443, 9345, 10250, 10256, 11250} {
 		w.want(w.add(fmt.Sprint(number), 80, number), fmt.Sprintf("[] PortReserved: Port %d/TCP", number))
 	}
-	if rule, _ := guardRule(w.reserved()); !strings.Contains(rule, `"11250/TCP"`) {
+	w.want(w.add("web", 80), bothNodes)
+	if rule, _ := guardRule(); !strings.Contains(rule, `"10250/TCP"`) {
 		t.Errorf("the guard misses the kubelet: %s", rule)
 	}
 	w.setPool("192.0.2.50")
 	w.want(w.services[0], "[192.0.2.50]")
+}
+
+func (w *world) post(node int, addresses ...string) {
+	for _, text := range addresses {
+		w.nodes[node].Status.Addresses = append(w.nodes[node].Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: text})
+	}
+}
+
+func TestAddressesThatNoNodeCanHaveAreDropped(t *testing.T) {
+	w := newWorld(t)
+	w.post(1, "10.43.0.1", "10.42.1.7", "fd00:43::1", "::ffff:10.43.0.1", "fd00:43::1%eth0", "127.0.0.1", "::1", "0.0.0.0",
+		"169.254.0.7", "fe80::1", "224.0.0.1", "255.255.255.255", "w1")
+	web, pinned := w.add("web", 443), w.add("pinned", 444)
+	web.Spec.IPFamilies, pinned.Spec.LoadBalancerIP = []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}, "10.43.0.1"
+	w.want(web, "[192.0.2.1 192.0.2.2 2001:db8::1 2001:db8::2] NodeAddresses")
+	w.want(pinned, "which is no node's address")
+}
+
+func TestAMovedKubeletCostsOnlyItsNode(t *testing.T) {
+	w := newWorld(t)
+	web, other := w.add("web", 80, 443), w.add("other", 81)
+	w.want(web, bothNodes)
+	w.post(1, "192.0.2.1")
+	w.nodes[1].Status.DaemonEndpoints.KubeletEndpoint.Port = 443
+	w.want(web, "[192.0.2.1] NodeAddresses")
+	w.want(other, bothNodes)
+}
+
+func TestANodeTakesNoPoolAddressAway(t *testing.T) {
+	w := newWorld(t)
+	web := w.add("web", 80)
+	w.want(web, bothNodes)
+	w.setPool("192.0.2.2-192.0.2.5")
+	w.want(web, "[192.0.2.3] PoolAddress")
+	w.post(1, "192.0.2.3", "192.0.2.4")
+	w.want(web, "[192.0.2.3] PoolAddress")
+	w.want(w.add("late", 80), "[192.0.2.5]")
+}
+
+func TestExternalIPsHoldTheirPorts(t *testing.T) {
+	w := newWorld(t)
+	plain, web, other := w.add("plain", 80), w.add("web", 80, 443), w.add("other", 81)
+	plain.Spec.Type, plain.Spec.ExternalIPs = corev1.ServiceTypeClusterIP, []string{"192.0.2.1", "203.0.113.1"}
+	other.Spec.ExternalIPs = []string{"192.0.2.1"}
+	w.want(web, "[192.0.2.2] NodeAddresses")
+	w.want(other, bothNodes)
+	plain.Spec.ExternalIPs[1] = "192.0.2.2"
+	w.want(web, "[] PortInUse: Port 80/TCP of 192.0.2.1 is taken by the externalIPs of the Service default/plain")
+	w.want(w.add("tls", 443), bothNodes)
+}
+
+func TestExternalIPsAreNotHandedOut(t *testing.T) {
+	w := newWorld(t, "192.0.2.50-192.0.2.59")
+	plain, web, wish := w.add("plain", 80), w.add("web", 80), w.add("wish", 80)
+	plain.Spec.Type, plain.Spec.ExternalIPs = corev1.ServiceTypeClusterIP, []string{"192.0.2.50"}
+	wish.Spec.LoadBalancerIP = "192.0.2.50"
+	w.want(wish, "which the Service default/plain has")
+	w.remove(wish)
+	w.want(w.add("late", 80), "[192.0.2.52]")
+	plain.Spec.ExternalIPs[0] = "192.0.2.51"
+	w.want(web, "[192.0.2.51]")
+}
+
+func TestAProviderThatKeepsOurConditionKeepsItsAddress(t *testing.T) {
+	w := newWorld(t)
+	served, refused := w.add("served", 80), w.add("refused", 6443)
+	w.want(served, bothNodes)
+	for _, s := range w.services {
+		s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1", Ports: portsOf(s)}}
+		if off := status(s, nil); len(off.LoadBalancer.Ingress) != 1 || len(off.Conditions) > 0 {
+			t.Errorf("switching off leaves %s with %v", s.Name, off)
+		}
+	}
+	w.want(served, "[203.0.113.1]")
+	w.want(refused, "[203.0.113.1]")
+
+	web := w.add("web", 81)
+	w.want(web, "It answers at the nodes' addresses. (addresses v1:fad648bad2c6b5de)")
+	if off := status(web, nil); len(off.LoadBalancer.Ingress)+len(off.Conditions) > 0 {
+		t.Errorf("switching off leaves %v", off)
+	}
 }
 
 func TestWhichNodesAreListed(t *testing.T) {

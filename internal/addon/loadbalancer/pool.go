@@ -23,16 +23,24 @@ func holderName(s *corev1.Service) string { return "the Service " + nameOf(s) }
 // newLedger takes our Services, oldest first. A later claim here overrides an earlier one.
 func (v view) newLedger(queue []*corev1.Service) ledger {
 	l := ledger{pool: v.pool, holders: map[netip.Addr]string{}, wishes: map[netip.Addr]bool{}}
-	others := slices.DeleteFunc(slices.Clone(v.services), ours)
-	for _, s := range slices.Backward(slices.Concat(others, queue)) {
-		for _, addr := range addressesOf(s) {
+	for _, s := range slices.Backward(v.services) {
+		for _, addr := range externalIPsOf(s) {
 			l.holders[addr] = holderName(s)
 		}
 	}
-	// The file does not name an address that a node has from DHCP.
+	others, leased := slices.DeleteFunc(slices.Clone(v.services), ours), map[netip.Addr]bool{}
+	for _, s := range slices.Backward(slices.Concat(others, queue)) {
+		for _, addr := range addressesOf(s) {
+			l.holders[addr], leased[addr] = holderName(s), reasonOf(s) == fromPool
+		}
+	}
+	// The file does not name an address that a node has from DHCP. But a node
+	// can claim any, so it takes none away that came from the pool.
 	for _, node := range v.nodes {
-		for _, addr := range addressesOfNode(node) {
-			l.holders[addr] = "the node " + node.Name
+		for _, addr := range v.addressesOfNode(node) {
+			if !leased[addr] {
+				l.holders[addr] = "the node " + node.Name
+			}
 		}
 	}
 	for _, s := range queue {

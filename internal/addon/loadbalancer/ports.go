@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -23,16 +24,7 @@ var ownPorts = map[port]string{
 	"8472/UDP": "the pod network", "51820/UDP": "the pod network", "51821/UDP": "the pod network",
 }
 
-// reserved adds the ports that kubelets were moved to.
-func (v view) reserved() map[port]string {
-	reserved := maps.Clone(ownPorts)
-	for _, node := range v.nodes {
-		if number := node.Status.DaemonEndpoints.KubeletEndpoint.Port; number != 0 {
-			reserved[portAt(number, corev1.ProtocolTCP)] = "the kubelet"
-		}
-	}
-	return reserved
-}
+const portAdvice = "use another port, or give Services addresses of their own with addons.loadBalancer.pool."
 
 // standing orders the Services that want one port, before their age does.
 type standing int
@@ -59,9 +51,15 @@ func standingOf(s *corev1.Service) standing {
 // ports shares out the nodes' addresses. A Service gets all its ports or none.
 type ports struct {
 	view
-	reserved  map[port]string
 	nodePorts map[port]*corev1.Service
 	holders   map[familyPort]*corev1.Service
+	// external has the Services that name an address in their externalIPs.
+	external map[addressPort][]*corev1.Service
+}
+
+type addressPort struct {
+	addr netip.Addr
+	port port
 }
 
 type familyPort struct {
@@ -70,11 +68,15 @@ type familyPort struct {
 }
 
 func (v view) newPorts() ports {
-	p := ports{view: v, reserved: v.reserved(), nodePorts: map[port]*corev1.Service{}, holders: map[familyPort]*corev1.Service{}}
+	p := ports{view: v, nodePorts: map[port]*corev1.Service{}, holders: map[familyPort]*corev1.Service{}, external: map[addressPort][]*corev1.Service{}}
 	for _, s := range v.services {
 		p.nodePorts[portAt(s.Spec.HealthCheckNodePort, corev1.ProtocolTCP)] = s
 		for _, at := range s.Spec.Ports {
 			p.nodePorts[portAt(at.NodePort, at.Protocol)] = s
+			for _, addr := range externalIPsOf(s) {
+				key := addressPort{addr, portAt(at.Port, at.Protocol)}
+				p.external[key] = append(p.external[key], s)
+			}
 		}
 	}
 	return p
@@ -86,14 +88,18 @@ func (p ports) decide(s *corev1.Service) *verdict {
 		return refusal
 	}
 	for _, addr := range wanted {
-		if !slices.ContainsFunc(p.nodes, func(n *corev1.Node) bool { return slices.Contains(addressesOfNode(n), addr) }) {
+		if !slices.ContainsFunc(p.nodes, func(n *corev1.Node) bool { return slices.Contains(p.addressesOfNode(n), addr) }) {
 			return pending(unavailable, "It asks for %.60s, which is no node's address; put that in addons.loadBalancer.pool, or ask for none.", addr)
 		}
+	}
+	addresses, refusal := p.addresses(s, wanted)
+	if refusal != nil {
+		return refusal
 	}
 	if refusal := p.claim(s); refusal != nil {
 		return refusal
 	}
-	if addresses := p.addresses(s, wanted); len(addresses) > 0 {
+	if len(addresses) > 0 {
 		return &verdict{addresses: addresses, reason: onNodes, message: "It answers at the nodes' addresses."}
 	}
 	if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
@@ -103,19 +109,18 @@ func (p ports) decide(s *corev1.Service) *verdict {
 }
 
 func (p ports) claim(s *corev1.Service) *verdict {
-	const advice = "use another port, or give Services addresses of their own with addons.loadBalancer.pool."
 	claims := map[familyPort]*corev1.Service{}
 	for _, spec := range s.Spec.Ports {
 		at := portAt(spec.Port, spec.Protocol)
-		if owner := p.reserved[at]; owner != "" {
-			return pending(portReserved, "Port %s of the nodes belongs to %s; %s", at, owner, advice)
+		if owner := ownPorts[at]; owner != "" {
+			return pending(portReserved, "Port %s of the nodes belongs to %s; %s", at, owner, portAdvice)
 		}
 		if other := p.nodePorts[at]; other != nil && other != s && standingOf(s) != serving {
-			return pending(portInUse, "Port %s of the nodes is a NodePort of the Service %s; %s", at, nameOf(other), advice)
+			return pending(portInUse, "Port %s of the nodes is a NodePort of the Service %s; %s", at, nameOf(other), portAdvice)
 		}
 		for _, family := range s.Spec.IPFamilies {
 			if other := p.holders[familyPort{family, at}]; other != nil {
-				return pending(portInUse, "Port %s of the nodes is taken by the Service %s; %s", at, nameOf(other), advice)
+				return pending(portInUse, "Port %s of the nodes is taken by the Service %s; %s", at, nameOf(other), portAdvice)
 			}
 			claims[familyPort{family, at}] = s
 		}
@@ -124,17 +129,44 @@ func (p ports) claim(s *corev1.Service) *verdict {
 	return nil
 }
 
-func (p ports) addresses(s *corev1.Service, wanted map[corev1.IPFamily]netip.Addr) (addresses []netip.Addr) {
+// addresses leaves out those that have an obstacle, and refuses only if all have.
+// So what one node says of itself costs a Service no other node.
+func (p ports) addresses(s *corev1.Service, wanted map[corev1.IPFamily]netip.Addr) (addresses []netip.Addr, refusal *verdict) {
+	open := false
 	for _, node := range p.nodes {
-		if !isReady(node) || isExcluded(node) || !p.servedOn(s, node.Name) {
-			continue
-		}
-		for _, addr := range addressesOfNode(node) {
-			if only, asked := wanted[familyOf(addr)]; slices.Contains(s.Spec.IPFamilies, familyOf(addr)) && (!asked || only == addr) {
+		serves := isReady(node) && !isExcluded(node) && p.servedOn(s, node.Name)
+		for _, addr := range p.addressesOfNode(node) {
+			if only, asked := wanted[familyOf(addr)]; !slices.Contains(s.Spec.IPFamilies, familyOf(addr)) || (asked && only != addr) {
+				continue
+			}
+			if obstacle := p.obstacle(s, node, addr); obstacle != nil {
+				refusal = cmp.Or(refusal, obstacle)
+				continue
+			}
+			if open = true; serves {
 				addresses = append(addresses, addr)
 			}
 		}
 	}
+	if !open {
+		return nil, refusal
+	}
 	slices.SortFunc(addresses, netip.Addr.Compare)
-	return slices.Compact(addresses)
+	return slices.Compact(addresses), nil
+}
+
+// obstacle says what has one of the Service's ports at this address alone.
+func (p ports) obstacle(s *corev1.Service, node *corev1.Node, addr netip.Addr) *verdict {
+	for _, spec := range s.Spec.Ports {
+		at := portAt(spec.Port, spec.Protocol)
+		if at == portAt(node.Status.DaemonEndpoints.KubeletEndpoint.Port, corev1.ProtocolTCP) {
+			return pending(portReserved, "Port %s of the nodes belongs to the kubelet; %s", at, portAdvice)
+		}
+		for _, other := range p.external[addressPort{addr, at}] {
+			if other != s {
+				return pending(portInUse, "Port %s of %s is taken by the externalIPs of the Service %s; %s", at, addr, nameOf(other), portAdvice)
+			}
+		}
+	}
+	return nil
 }

@@ -1,6 +1,8 @@
 package loadbalancer
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -31,11 +33,23 @@ const (
 )
 
 // ours leaves out a Service that has addresses from another provider, so that a
-// cluster which has one is not renumbered. Ours list their ports, which is rare.
+// cluster which has one is not renumbered. That provider may keep our condition.
 func ours(s *corev1.Service) bool {
-	ingress := s.Status.LoadBalancer.Ingress
-	written := reasonOf(s) != "" && !slices.ContainsFunc(ingress, func(i corev1.LoadBalancerIngress) bool { return len(i.Ports) == 0 })
-	return s.Spec.Type == corev1.ServiceTypeLoadBalancer && s.Spec.LoadBalancerClass == nil && (written || len(ingress) == 0)
+	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || s.Spec.LoadBalancerClass != nil {
+		return false
+	}
+	ingress, condition := s.Status.LoadBalancer.Ingress, meta.FindStatusCondition(s.Status.Conditions, conditionType)
+	return len(ingress) == 0 || (condition != nil && strings.HasSuffix(condition.Message, seal(ingress)))
+}
+
+// seal ends the condition's message, and stands for the addresses that were written with it.
+// A release that changed it would disown the Services of the one before.
+func seal(ingress []corev1.LoadBalancerIngress) string {
+	var written []byte
+	for _, i := range ingress {
+		written = fmt.Appendf(written, "%s %s\n", i.IP, i.Hostname)
+	}
+	return fmt.Sprintf(" (addresses v1:%.8x)", sha256.Sum256(written))
 }
 
 func reasonOf(s *corev1.Service) string {
@@ -51,6 +65,15 @@ func nameOf(s *corev1.Service) string { return s.Namespace + "/" + s.Name }
 func addressesOf(s *corev1.Service) (addresses []netip.Addr) {
 	for _, ingress := range s.Status.LoadBalancer.Ingress {
 		if addr, err := netip.ParseAddr(ingress.IP); err == nil {
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
+}
+
+func externalIPsOf(s *corev1.Service) (addresses []netip.Addr) {
+	for _, text := range s.Spec.ExternalIPs {
+		if addr, err := netip.ParseAddr(text); err == nil {
 			addresses = append(addresses, addr)
 		}
 	}
@@ -119,9 +142,13 @@ func isExcluded(node *corev1.Node) bool {
 	return labelled
 }
 
-func addressesOfNode(node *corev1.Node) (addresses []netip.Addr) {
+// addressesOfNode drops those that no node can have. A worker writes its own status,
+// and kube-proxy would give a Service the traffic to any address that it listed.
+func (v view) addressesOfNode(node *corev1.Node) (addresses []netip.Addr) {
 	for _, a := range node.Status.Addresses {
-		if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
+		addr, _ := netip.ParseAddr(a.Address)
+		inside := slices.ContainsFunc(v.inner, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+		if a.Type == corev1.NodeInternalIP && addr.IsGlobalUnicast() && !addr.Is4In6() && addr.Zone() == "" && !inside {
 			addresses = append(addresses, addr)
 		}
 	}
