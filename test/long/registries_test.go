@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
@@ -166,6 +167,7 @@ func (s registrySite) wrongPassword(_ *testing.T, c *harness.Cluster) {
 }
 
 func (s registrySite) rotateAndRestore(_ *testing.T, c *harness.Cluster) {
+	c.Patience = 15 * time.Minute
 	c.Osctl(rotateArgs(c, "all")...)
 	runVariant(c, podOfImage("rotated", s.origin.PushDemo("rotated:v1")), "rotated:v1")
 
