@@ -62,7 +62,7 @@ func TestTheSuiteIsAtOurVersions(t *testing.T) {
 	versions := func(file string) map[string]string {
 		found := map[string]string{}
 		text := string(harness.ReadFile(t, filepath.Join(harness.Checkout(t), file)))
-		for _, match := range regexp.MustCompile(`(?m)^(?:\t|replace \S+ => )(\S+) (v\S+)`).FindAllStringSubmatch(text, -1) {
+		for _, match := range regexp.MustCompile(`(?m)^(?:\t|require |replace \S+ => )(\S+) (v\S+)`).FindAllStringSubmatch(text, -1) {
 			found[match[1]] = max(found[match[1]], match[2])
 		}
 		return found
