@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -92,10 +93,17 @@ func runTests(t *testing.T, tests []string, dir string) {
 	}
 }
 
-// build names the node's image and the suite, since results hold for no other.
+// build names the node's root and the suite, since results hold for no other.
 func build(t *testing.T) string {
 	hash := sha256.New()
-	hash.Write(harness.ReadFile(t, harness.Artifact(t, "keelson-amd64.json")))
+	root := harness.Artifact(t, "root")
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, file fs.DirEntry, err error) error {
+		if err == nil && file.Type().IsRegular() {
+			hash.Write([]byte(name))
+			hash.Write(harness.ReadFile(t, filepath.Join(root, name)))
+		}
+		return err
+	}))
 	hash.Write(harness.ReadFile(t, filepath.Join(harness.Checkout(t), "hack", "e2e", "go.mod")))
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
