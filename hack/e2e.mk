@@ -11,7 +11,7 @@ e2e: $(E2E)/debian.tar
 	@ln -sfn "$$(go list -C hack/e2e -m -f '{{.Dir}}' k8s.io/kubernetes)/test/images" $(E2E)/images
 
 $(E2E)/debian.tar: hack/e2e/fetch-programs.sh
-	@$< $@
+	@$< $(E2E)
 
 conformance: root e2e ## Kubernetes' conformance tests, or those still open. [JOBS=N] Needs root, or uses sudo
 	@$(GO_TEST) -v -timeout 8h -run TestConformance $(AS_ROOT) ./test/conformance -focus '$(value RUN)' $(if $(JOBS),-jobs $(JOBS))

@@ -1,10 +1,10 @@
 #!/bin/bash
-# Writes an archive of the Debian programs that the conformance tests run in
-# their pods, with all that they depend on. Installs nothing.
+# Writes DIR/debian.tar, with the programs that the conformance tests run in their
+# pods and all that those depend on, and DIR/bash-static. Installs nothing.
 set -euo pipefail
 
-archive=$(realpath -m "${1:?usage: hack/e2e/fetch-programs.sh FILE}")
-wanted=(bash bind9-dnsutils busybox-static curl hostname iproute2 libc-bin netcat-openbsd nginx socat)
+dir=$(realpath -m "${1:?usage: hack/e2e/fetch-programs.sh DIR}")
+wanted=(bash bash-static bind9-dnsutils busybox-static curl hostname iproute2 libc-bin netcat-openbsd nginx socat)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -37,5 +37,6 @@ ln -s nc.openbsd bin/nc
 for applet in $(bin/busybox --list); do
 	[[ -e bin/$applet || -L bin/$applet ]] || ln -s busybox "bin/$applet"
 done
-mkdir -p "$(dirname "$archive")"
-tar --create --file "$archive" --owner 0 --group 0 --numeric-owner --sort name --mtime @0 .
+mkdir -p "$dir"
+mv bin/bash-static "$dir/"
+tar --create --file "$dir/debian.tar" --owner 0 --group 0 --numeric-owner --sort name --mtime @0 .

@@ -17,6 +17,9 @@ import (
 
 const searchPath = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// osRelease has the words that the test of image volumes looks for in the volume.
+const osRelease = "NAME=\"Debian, in place of Alpine Linux\"\n"
+
 const nginxConfig = `user root;
 error_log stderr;
 pid /tmp/nginx.pid;
@@ -60,7 +63,7 @@ func recipes(t *testing.T) map[string]recipe {
 	)
 	picture := func(name string) recipe {
 		return recipe{
-			on(agnhost, source(name+".jpg", name+"/html/"+name+".jpg"), source("data.json", name+"/html/data.json")),
+			on(agnhost, source(name+".jpg", name+"/html/"+name+".jpg"), source("data.json", name+"/html/data.json"), text("etc/os-release", osRelease)),
 			v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"test-webserver"}},
 		}
 	}
@@ -101,8 +104,10 @@ func busyboxFiles(t *testing.T) []entry {
 	applets, err := exec.CommandContext(t.Context(), busybox, "--list").Output()
 	must(t, err)
 	entries := []entry{copied(t, "bin/busybox", 0o755, busybox), {path: "usr/sbin/", mode: 0o755}, {path: "var/www/", mode: 0o755}}
+	// The shell of Debian's BusyBox drops variables with names such as "data-1", which tests pass through it.
+	entries = append(entries, copied(t, "bin/sh", 0o755, suiteFile(t, "bash-static")))
 	for applet := range strings.FieldsSeq(string(applets)) {
-		if applet != "busybox" {
+		if applet != "busybox" && applet != "sh" {
 			entries = append(entries, entry{path: "bin/" + applet, link: "busybox"})
 		}
 	}
