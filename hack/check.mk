@@ -28,8 +28,8 @@ test: ## Install what is missing, build, lint, and run all but the long tests
 	@$(MAKE) build
 	@echo "Booting the image, linting and running the unit tests. Each prints when it ends."
 	@status=0; \
-	$(MAKE) --jobs=2 --keep-going --output-sync=target --assume-old=build test-boot lint test-unit reproducible || status=1; \
-	$(MAKE) --assume-old=root test-cluster || status=1; \
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --assume-old=build test-boot lint test-unit reproducible e2e || status=1; \
+	$(MAKE) --assume-old=root --keep-going test-cluster test-conformance || status=1; \
 	exit $$status
 
 test-unit: ## Unit tests of both modules. RUN=regexp selects, here and below

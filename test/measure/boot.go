@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/test/harness"
 )
 
@@ -36,17 +37,36 @@ func measureBoot(t *trial, settle time.Duration) {
 	}
 	report("share with no upstream component running", "%.1f%%", 100*first.Sub(kernel).Seconds()/ready.Sub(kernel).Seconds())
 
-	c.Kubectl("wait", "pods", "--all", "--namespace", "kube-system", "--for", "condition=Ready", "--timeout", c.Patience.String())
+	c.Eventually("metrics-server", func() error {
+		_, err := c.TryKubectl("top", "nodes")
+		return err
+	})
+	with := idleMemory(t, c, settle)
+	report("idle memory, MemTotal - MemAvailable", "%.0f MiB, with the pod that reads it", with)
+	reportOwnMemory(t, c)
+
+	off := new(false)
+	c.Edit(func(file *config.Cluster) {
+		a := &file.Addons
+		a.NetworkPolicy.Enabled, a.Storage.Enabled, a.LoadBalancer.Enabled, a.MetricsServer.Enabled = off, off, off, off
+	})
+	c.Apply()
+	c.Kubectl("wait", "daemonset/keelson-metrics-server", "--namespace", "kube-system", "--for", "delete", "--timeout", c.Patience.String())
+	without := idleMemory(t, c, settle)
+	report("  with all add-ons switched off", "%.0f MiB, or %.0f MiB less", without, with-without)
+}
+
+// idleMemory is in MiB.
+func idleMemory(t *trial, c *harness.Cluster, settle time.Duration) float64 {
 	select {
 	case <-time.After(settle):
 	case <-t.Context().Done():
 	}
-	reportMemory(t, c)
+	memory := c.Exec(hostPod, "cat /proc/meminfo")
+	return (number(t, memory, "MemTotal") - number(t, memory, "MemAvailable")) / 1024
 }
 
-func reportMemory(t *trial, c *harness.Cluster) {
-	memory := c.Exec(hostPod, "cat /proc/meminfo")
-	report("idle memory, MemTotal - MemAvailable", "%.0f MiB, with the pod that reads it", (number(t, memory, "MemTotal")-number(t, memory, "MemAvailable"))/1024)
+func reportOwnMemory(t *trial, c *harness.Cluster) {
 	var rss, pss float64
 	for _, process := range []struct{ name, pid string }{{"init", "1"}, {"machined", "$(pidof machined)"}} {
 		usage := c.Exec(hostPod, fmt.Sprintf("cat /proc/%s/smaps_rollup", process.pid))

@@ -27,7 +27,7 @@ func main() {
 func run() int {
 	var (
 		size      = flag.Bool("size", false, "the size of the qcow2")
-		boot      = flag.Bool("boot", false, "one node in QEMU: where the time to Ready goes, and its memory when idle")
+		boot      = flag.Bool("boot", false, "one node in QEMU: where the time to Ready goes, and its memory when idle, with and without the add-ons")
 		formation = flag.Bool("formation", false, "from blank to ready, for one control plane and for three")
 		failover  = flag.Bool("failover", false, "how long a worker's API calls fail after it loses its server")
 		upgrade   = flag.Bool("upgrade", false, "one node in QEMU: its time out of service against a reboot, and the memory that staging takes")
