@@ -47,5 +47,9 @@ func pathOf(head metav1.PartialObjectMetadata) string {
 	if head.Namespace != "" {
 		dir = path.Join(dir, "namespaces", head.Namespace)
 	}
-	return path.Join(dir, strings.ToLower(head.Kind)+"s", head.Name)
+	plural := strings.ToLower(head.Kind) + "s"
+	if stem, ok := strings.CutSuffix(plural, "cys"); ok {
+		plural = stem + "cies"
+	}
+	return path.Join(dir, plural, head.Name)
 }

@@ -229,6 +229,9 @@ func (m *metricsServer) look(node string) (metricsView, error) {
 }
 
 func (v metricsView) trouble() string {
+	if v.own.ready && v.api.unavailable != "" {
+		return fmt.Sprintf("the apiservers report %s, and so no namespace can be deleted. See: kubectl describe apiservice %s", v.api.unavailable, metricsAPIName)
+	}
 	if v.own.ready || !v.dns {
 		return ""
 	}

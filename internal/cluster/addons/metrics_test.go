@@ -144,6 +144,11 @@ func TestTheMetricsAPIExistsOnlyWhileServed(t *testing.T) {
 	f.pod(pki.MetricsService, "cp2", "False")
 	f.expect(true, false, true)
 	f.serving()
+	if f.text("/apis/networking.k8s.io/v1/namespaces/kube-system/networkpolicies/keelson-metrics-server") == "" {
+		t.Error("no NetworkPolicy lets the apiservers in")
+	}
+	f.register(strings.TrimSuffix(f.text(metricsAPIPath), "}") + `,"status":{"conditions":[{"type":"Available","status":"False","reason":"FailedDiscoveryCheck"}]}}`)
+	f.expect(true, true, true)
 
 	f.enable(false)
 	f.objects.Range(func(path, _ any) bool {

@@ -31,6 +31,9 @@ type apiService struct {
 		Service              serviceName `json:"service"`
 		CABundle             []byte      `json:"caBundle"`
 	} `json:"spec"`
+	Status struct {
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status,omitzero"`
 }
 
 type serviceName struct {
@@ -51,11 +54,19 @@ type metricsAPI struct {
 	uid           types.UID
 	ours, foreign bool
 	ca            []byte
+	// unavailable is the apiservers' word for why they cannot use it.
+	unavailable string
 }
 
 func keepMetricsAPI(a *apiService) metricsAPI {
 	ours := a.Spec.Service == metricsService
-	return metricsAPI{uid: a.Metadata.UID, ours: ours, foreign: !ours, ca: a.Spec.CABundle}
+	kept := metricsAPI{uid: a.Metadata.UID, ours: ours, foreign: !ours, ca: a.Spec.CABundle}
+	for _, condition := range a.Status.Conditions {
+		if condition.Type == "Available" && condition.Status == metav1.ConditionFalse {
+			kept.unavailable = condition.Reason
+		}
+	}
+	return kept
 }
 
 // register has the apiservers send the API's requests to our pods, which they verify by ca.

@@ -51,6 +51,19 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
 ---
+# A default-deny policy would cut off a pod that stays ready, and so leave a dead APIService.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: keelson-metrics-server
+  namespace: kube-system
+spec:
+  podSelector:
+    matchLabels: {k8s-app: keelson-metrics-server}
+  policyTypes: [Ingress, Egress]
+  ingress: [{ports: [{port: 10250}]}]
+  egress: [{}]
+---
 # One on each control plane: none has to move when a node dies or is drained, and
 # each reaches the kubelets as its apiserver does, which includes those behind NAT.
 apiVersion: apps/v1
