@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -50,9 +51,11 @@ func TestAChartBringsThePodNetwork(t *testing.T) {
 	c.Apply()
 	for _, node := range []string{"cp1", "w1"} {
 		c.WaitNode(node, "to be Ready", harness.NodeReady)
-		if _, err := os.Stat(c.InNode(node, "/opt/cni/bin/ptp")); err != nil {
-			t.Errorf("%s has no plugin: %v", node, err)
-		}
+		agent := c.Kubectl("get", "pods", "-n", "kube-system", "-l", "app=cni", "--field-selector", "spec.nodeName="+node, "-o", "name")
+		c.Eventually("the plugin in /opt/cni/bin of "+node, func() error {
+			_, err := c.TryKubectl("exec", "-n", "kube-system", strings.TrimSpace(agent), "--", "test", "-x", "/host/bin/ptp")
+			return err
+		})
 		if running := c.PIDs(node); running[resources.Proxy] != 0 || running[resources.Flannel] != 0 {
 			t.Errorf("%s runs %v", node, running)
 		}
