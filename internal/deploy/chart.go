@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -190,10 +189,6 @@ func (r *release) unlock() error {
 }
 
 func (p *pass) uninstall(ctx context.Context, ref object.Ref) error {
-	var failing []string
-	if p.locked(func() { failing = slices.Sorted(maps.Keys(p.uninstalled)) }); len(failing) > 0 {
-		return fmt.Errorf("it stays until chart %s, which may be meant to replace it, is installed", failing[0])
-	}
 	r, err := p.openRelease(ctx, ref)
 	if err != nil || r.last == nil {
 		return err

@@ -77,6 +77,10 @@ func (p *pass) awaitGone(ctx context.Context, refs []object.Ref) {
 
 // remove returns no error if ref is no longer this process's concern, be it deleted or not.
 func (p *pass) remove(ctx context.Context, ref object.Ref) (deleted bool, err error) {
+	var failing []string
+	if p.locked(func() { failing = slices.Sorted(maps.Keys(p.uninstalled)) }); len(failing) > 0 {
+		return false, fmt.Errorf("it stays until chart %s, which may be meant to replace it, is installed", failing[0])
+	}
 	if isRelease(ref) {
 		return true, p.uninstall(ctx, ref)
 	}
@@ -122,6 +126,9 @@ func (p *pass) keeps(ctx context.Context, live *unstructured.Unstructured) (keep
 		return note == "false", nil
 	case ref.Is("", object.Namespace):
 		keep, err = p.occupied(ctx, ref.Name)
+	case ref.IsCRD() && len(p.job.Deploy.Charts) > 0:
+		// It may have moved into a chart's crds folder, which leaves no mark on it.
+		keep = true
 	case ref.IsCRD():
 		keep, err = p.instantiated(ctx, live)
 	default:
@@ -190,5 +197,8 @@ func lasting(o unstructured.Unstructured) bool {
 	case ref.Is("", "Event"), ref.Is("events.k8s.io", "Event"), ref.Is("", "Endpoints"), ref.Is("coordination.k8s.io", "Lease"):
 		return false
 	}
-	return o.GetDeletionTimestamp() == nil && len(o.GetOwnerReferences()) == 0
+	// Any other owner may be outside the namespace, and stay.
+	return o.GetDeletionTimestamp() == nil && !slices.ContainsFunc(o.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+		return owner.APIVersion == "apps/v1" || owner.APIVersion == "batch/v1" || owner.APIVersion == "v1" && owner.Kind == "Service"
+	})
 }

@@ -64,7 +64,7 @@ func overlooked(history []Record, a author, changes []Change) (Record, []Change)
 		}
 		lost := slices.DeleteFunc(slices.Clone(r.Changes), func(theirs Change) bool {
 			return theirs.Note != "" || !slices.ContainsFunc(changes, func(ours Change) bool {
-				return ours.Field == theirs.Field && ours.was == theirs.want && ours.want == theirs.was
+				return ours.Field == theirs.Field && (ours.was == theirs.want && ours.want == theirs.was || drops(ours, theirs))
 			})
 		})
 		if len(lost) > 0 {
@@ -72,6 +72,11 @@ func overlooked(history []Record, a author, changes []Change) (Record, []Change)
 		}
 	}
 	return Record{}, nil
+}
+
+// drops reports whether ours removes a manifest or a chart that theirs added, however it was edited since.
+func drops(ours, theirs Change) bool {
+	return theirs.From == "(none)" && ours.To == "(none)" && (strings.HasPrefix(ours.Field, "manifests.") || strings.HasPrefix(ours.Field, "charts."))
 }
 
 func isSetting(c Change) bool { return c.Field != "secrets" && !strings.HasPrefix(c.Field, "trust.") }

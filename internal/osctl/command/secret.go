@@ -130,7 +130,7 @@ func storeSecret(cmd *cobra.Command, p *project.Project, name, value string) err
 
 func readSecret(cmd *cobra.Command) (string, error) {
 	if stdin, ok := cmd.InOrStdin().(*os.File); ok && term.IsTerminal(int(stdin.Fd())) {
-		return readPassword(cmd, "The secret: ")
+		return readPassword(cmd, "The secret")
 	}
 	data, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), maxSecret+1))
 	if err != nil {

@@ -162,9 +162,6 @@ func (p *Project) BundleAt(node string, generation uint64) ([]byte, error) {
 	// Naming a founder is safe in a cluster that exists: it founds only if
 	// every other etcd node says that it never held data.
 	docs.Settings.Founder, docs.Settings.Generation = p.FirstEtcdNode(), generation
-	if docs.Settings.Deploy != nil {
-		docs.Settings.Deploy.Revision = generation
-	}
 	bundle, err := p.Sign(docs)
 	if err != nil {
 		return nil, err
