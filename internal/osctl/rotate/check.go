@@ -32,6 +32,16 @@ func (r *run) survey(ctx context.Context) (err error) {
 	if len(r.nodes.Names(apply.Seen.Configured)) == 0 {
 		return errors.New("no configured node answers, so nothing was rotated; see: osctl status")
 	}
+	declared, err := r.project.Deploy()
+	if err != nil {
+		return err
+	}
+	// A rotation applies the file, and one that is out of date would remove what it lacks.
+	if others := r.nodes.Names(func(s apply.Seen) bool {
+		return s.Settings.Spec.Roles.Has(config.RoleControlPlane) && s.Settings.Deploy.Digest() != declared.Digest()
+	}); len(others) > 0 {
+		return fmt.Errorf("%s has other manifests or charts than the cluster file; bring the file up to date, or apply it first; see: osctl apply-config --dry-run", others[0])
+	}
 	var faults []error
 	for _, name := range r.nodes.Names(func(s apply.Seen) bool { return s.Silent }) {
 		faults = append(faults, r.leaveBehind(name, "does not answer", "bring it back"))
