@@ -129,6 +129,10 @@ func (r *report) checkMirrors(p path, host string, registries map[string]Registr
 		}
 		seen[m] = true
 	}
+	r.checkFallback(p, own, registries)
+}
+
+func (r *report) checkFallback(p path, own Registry, registries map[string]Registry) {
 	inherits := own.Mirrors == nil && len(registries[AnyRegistry].Mirrors) > 0
 	if own.Fallback != nil && !*own.Fallback && len(own.Mirrors) == 0 && !inherits && !r.isBroken(p.to("mirrors")) {
 		r.value(p.to("fallback"), "%s is false and there is no mirror, so nothing could be pulled; add mirrors, or leave it out", p.to("fallback"))
