@@ -93,3 +93,36 @@ func TestRevisionsArePlanned(t *testing.T) {
 		}
 	}
 }
+
+func TestAStaleFilePrunesNothing(t *testing.T) {
+	chart := func(name, version string) string {
+		return name + ": {chart: 'oci://r.test/c', version: " + version + "}"
+	}
+	with := func(charts ...string) document.Settings {
+		return document.Settings{Deploy: declaring(t, "charts: {"+strings.Join(charts, ", ")+"}")}
+	}
+	old, added, bumped := with(chart("a", "1.0.0")), with(chart("a", "1.0.0"), chart("b", "1.0.0")), with(chart("a", "1.0.0"), chart("b", "2.0.0"))
+	history := []Record{
+		{Outcome: Applied, Signer: "ada", origin: "elsewhere", Changes: settingsChanges(old, added)},
+		{Outcome: Applied, Signer: "ada", origin: "elsewhere", Changes: settingsChanges(added, bumped)},
+	}
+	p := newProject(t)
+	for name, test := range map[string]struct {
+		file           document.Settings
+		all, overwrite bool
+		words          string
+	}{
+		"a current file":           {file: bumped},
+		"the new node alone":       {file: old, words: "uninstalls the release"},
+		"with the others":          {file: old, all: true, words: "lacks a change"},
+		"an edit, with the others": {file: with(chart("a", "3.0.0"), chart("b", "2.0.0")), all: true},
+		"on purpose":               {file: old, overwrite: true},
+	} {
+		cp1 := &node{name: "cp1", selected: test.all, sight: sight{have: &held{settings: bumped, history: history}}}
+		cp2 := &node{name: "cp2", selected: true, sight: sight{blank: true}, update: update{Documents: project.Documents{Settings: &test.file}}}
+		r := &run{Options: Options{RefuseStale: !test.overwrite}, project: p, author: authorOf(p), nodes: []*node{cp1, cp2}}
+		if err := r.checkRivals(cp2); (err == nil) != (test.words == "") || err != nil && !strings.Contains(err.Error(), test.words) {
+			t.Errorf("%s: got %v; want %q", name, err, test.words)
+		}
+	}
+}

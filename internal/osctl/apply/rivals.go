@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/internal/osctl/project"
+	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
 // author is who applies, and from which copy of the cluster file.
@@ -100,10 +101,45 @@ func (h *held) credit() string {
 }
 
 func (r *run) checkStale(n *node) error {
-	if !r.RefuseStale || n.sight.have == nil {
+	if err := r.checkNewcomer(n); err != nil || !r.RefuseStale || n.sight.have == nil {
+		return err
+	}
+	return r.checkOverlooked(n.sight.have, n.update.changes)
+}
+
+// checkNewcomer guards a node's first manifests and charts. The whole cluster would
+// follow them, and the node has no history to show that they are stale.
+func (r *run) checkNewcomer(n *node) error {
+	sent := n.update.Settings
+	if !r.RefuseStale || sent == nil || sent.Deploy == nil || n.declarations() != nil {
 		return nil
 	}
-	theirs, lost := overlooked(n.sight.have.history, r.author, n.update.changes)
+	var latest *node
+	for _, other := range r.nodes {
+		if held := other.declarations(); held != nil && (latest == nil || held.Revision > latest.declarations().Revision) {
+			latest = other
+		}
+	}
+	if latest == nil {
+		return nil
+	}
+	changes := deployChanges(latest.declarations(), sent.Deploy)
+	if latest.selected || len(changes) == 0 {
+		return r.checkOverlooked(latest.sight.have, changes)
+	}
+	return fmt.Errorf("not applied: the whole cluster would follow the manifests and charts of %s, which differ from those that %s has:\n  %s\nBring the file up to date, or apply it to %[2]s too",
+		r.project.File, latest.name, list(changes, Change.Explained, "\n  "))
+}
+
+func (n *node) declarations() *document.Deploy {
+	if n.sight.have == nil {
+		return nil
+	}
+	return n.sight.have.settings.Deploy
+}
+
+func (r *run) checkOverlooked(have *held, changes []Change) error {
+	theirs, lost := overlooked(have.history, r.author, changes)
 	if len(lost) == 0 {
 		return nil
 	}

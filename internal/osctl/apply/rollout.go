@@ -134,6 +134,9 @@ func (r *run) check(n *node) error {
 
 func (r *run) checkRivals(n *node) error {
 	have := n.sight.have
+	if have == nil && !r.DryRun {
+		return r.checkNewcomer(n)
+	}
 	if have == nil || !n.update.edited && !n.update.drops {
 		return nil
 	}

@@ -78,7 +78,11 @@ func readPassword(cmd *cobra.Command, prompt string) (string, error) {
 	// Editors add a byte order mark.
 	password := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
 	if password == "" || len(data) > maxPassword || strings.ContainsAny(password, "\r\n") || !utf8.ValidString(password) {
-		return "", errors.New("the password must be one line that is not empty, in UTF-8; to remove the stored one, pass --remove")
+		advice := "nothing was changed"
+		if cmd.Flags().Lookup("remove") != nil {
+			advice = "to remove the stored one, pass --remove"
+		}
+		return "", errors.New("the password must be one line that is not empty, in UTF-8; " + advice)
 	}
 	return password, nil
 }
