@@ -17,8 +17,8 @@ linters:
     gocyclo:
       min-complexity: 15
     misspell:
-      # The tests of "did you mean" need these.
-      ignore-rules: [adress, nmae]
+      # The tests of "did you mean" need the first two. The third is a program.
+      ignore-rules: [adress, nmae, exportfs]
 
 formatters:
   enable:

@@ -72,6 +72,16 @@ func (e extension) lay(root tree, name string, owners map[string]string) error {
 	if at == "" {
 		return nil // A folder that is a link to the root.
 	}
+	if err := checkNewFile(root, name, at, file, owners); err != nil {
+		return err
+	}
+	root.add(at, file)
+	owners[at] = e.source
+	return nil
+}
+
+// checkNewFile judges a file that would lie at a free path.
+func checkNewFile(root tree, name, at string, file entry, owners map[string]string) error {
 	// /usr/sbin comes first in a node's PATH.
 	if program, ok := strings.CutPrefix(at, "usr/sbin/"); ok && root["usr/bin/"+program].mode != 0 && owners["usr/bin/"+program] == "" {
 		return fmt.Errorf("/%s would run in place of Keelson's own /usr/bin/%s; take it out of the extension", name, program)
@@ -82,8 +92,6 @@ func (e extension) lay(root tree, name string, owners map[string]string) error {
 	if file.target != "" && escapes(at, file.target) {
 		return fmt.Errorf("the link /%s, to %s, leads out of the root; correct it", name, file.target)
 	}
-	root.add(at, file)
-	owners[at] = e.source
 	return nil
 }
 
