@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -25,7 +26,10 @@ func off(config.Addons) bool { return false }
 // runWorker returns a function that lets time pass, and reads the report.
 func runWorker(t *testing.T, addons ...Addon) func(time.Duration) handover.Report {
 	file := filepath.Join(t.TempDir(), "report")
-	go (&host{addons: addons, board: newBoard(file, "")}).run(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { (&host{addons: addons, board: newBoard(file, "")}).run(t.Context()) })
+	// The parts write the report once more as they end, which has to be before its folder goes.
+	t.Cleanup(running.Wait)
 	return func(d time.Duration) (report handover.Report) {
 		time.Sleep(d)
 		synctest.Wait()
