@@ -52,6 +52,8 @@ var quick = []string{
 	"Pods should support retrieving logs from the container over websockets",
 	"KubeletManagedEtcHosts should test kubelet managed",
 	"Sysctls .* should support sysctls",
+	"Kubelet when scheduling a read only busybox container",
+	"ConfigMap should be consumable via the environment",
 	`EmptyDir volumes should support \(non-root,0644,tmpfs\)`,
 	"Subpath Atomic writer volumes should support subpaths with secret pod",
 }
@@ -93,7 +95,7 @@ func runTests(t *testing.T, tests []string, dir string) {
 	}
 }
 
-// build names the node's root and the suite, since results hold for no other.
+// build names the node's root, the suite and its images, since results hold for no other.
 func build(t *testing.T) string {
 	hash := sha256.New()
 	root := harness.Artifact(t, "root")
@@ -104,7 +106,9 @@ func build(t *testing.T) string {
 		}
 		return err
 	}))
-	hash.Write(harness.ReadFile(t, filepath.Join(harness.Checkout(t), "hack", "e2e", "go.mod")))
+	for _, file := range []string{"hack/e2e/go.mod", "hack/e2e/fetch-programs.sh", "test/conformance/images_test.go"} {
+		hash.Write(harness.ReadFile(t, filepath.Join(harness.Checkout(t), file)))
+	}
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 

@@ -20,6 +20,15 @@ const searchPath = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 // osRelease has the words that the test of image volumes looks for in the volume.
 const osRelease = "NAME=\"Debian, in place of Alpine Linux\"\n"
 
+// eitherShell is BusyBox's, whose words a test compares. Debian's build of it drops variables
+// with names such as "data-1", which other tests pass through it, so those get bash.
+const eitherShell = `#!/bin/bash
+if /bin/env | /bin/grep -qE '^[^=]*[^=[:alnum:]_][^=]*='; then
+	exec -a /bin/sh /bin/bash "$@"
+fi
+exec -a /bin/sh /bin/busybox "$@"
+`
+
 const nginxConfig = `user root;
 error_log stderr;
 pid /tmp/nginx.pid;
@@ -104,8 +113,7 @@ func busyboxFiles(t *testing.T) []entry {
 	applets, err := exec.CommandContext(t.Context(), busybox, "--list").Output()
 	must(t, err)
 	entries := []entry{copied(t, "bin/busybox", 0o755, busybox), {path: "usr/sbin/", mode: 0o755}, {path: "var/www/", mode: 0o755}}
-	// The shell of Debian's BusyBox drops variables with names such as "data-1", which tests pass through it.
-	entries = append(entries, copied(t, "bin/sh", 0o755, suiteFile(t, "bash-static")))
+	entries = append(entries, copied(t, "bin/bash", 0o755, suiteFile(t, "bash-static")), entry{path: "bin/sh", mode: 0o755, data: []byte(eitherShell)})
 	for applet := range strings.FieldsSeq(string(applets)) {
 		if applet != "busybox" && applet != "sh" {
 			entries = append(entries, entry{path: "bin/" + applet, link: "busybox"})
