@@ -288,6 +288,11 @@ func (m *machine) Logs(r *machinev1.LogsRequest, stream machinev1.MachineService
 	}
 	for sent, first := 0, true; first || r.GetFollow(); first = false {
 		unlock := m.lock()
+		// A stopped server does not wait for its handlers, and the log may be the next boot's by now.
+		if stream.Context().Err() != nil {
+			unlock()
+			return nil
+		}
 		if first && r.GetTail() > 0 {
 			sent = max(0, len(m.log)-int(r.GetTail()))
 		}
