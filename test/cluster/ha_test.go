@@ -24,10 +24,10 @@ var (
 	fiveNodes     = slices.Concat(controlPlanes, workers)
 )
 
+// It has the machine to itself. Beside other clusters its apiservers take turns to answer
+// late, and the balancers rightly reset the connections to those.
 func TestHighAvailability(t *testing.T) {
-	// Three apiservers that start at once need the machine to themselves.
 	c := harness.Create(t, harness.Options{ControlPlanes: 3, Workers: 2})
-	t.Parallel()
 
 	c.Run(t, "FiveReadyNodes", func(_ *testing.T, c *harness.Cluster) {
 		c.CheckNodes(fiveNodes...)
