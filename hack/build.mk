@@ -17,7 +17,7 @@ OSCTL_LDFLAGS := $(UPSTREAM_LDFLAGS) -X github.com/keelson-os/keelson/internal/v
 UPSTREAM := ./cmd/kube k8s.io/kubernetes/cmd/kubectl \
 	github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2 \
 	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge ipam/host-local meta/portmap)
-OWN := ./cmd/init ./cmd/machined ./hack/mkimage
+OWN := ./cmd/init ./cmd/machined ./cmd/deploy ./hack/mkimage
 
 SOURCE_DATE_EPOCH ?= $(shell hack/source-date.sh)
 
@@ -51,7 +51,7 @@ assemble: programs $(DEBIAN)
 assemble-again:
 	@rm -rf $(WORK)/again
 	@umask 077 && TZ=Pacific/Auckland $(MKIMAGE) -work $(WORK)/again/work -out $(WORK)/again/out -disk
-	@for file in keelson-amd64.{json,erofs,qcow2,iso} demo-image.tar; do cmp {$(SHARE),$(WORK)/again/out}/$$file; done
+	@for file in keelson-amd64.{json,erofs,qcow2,iso} demo-image.tar sbom.cdx.json; do cmp {$(SHARE),$(WORK)/again/out}/$$file; done
 	@rm -rf $(WORK)/again
 	@echo "The second build is identical."
 

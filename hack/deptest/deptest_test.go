@@ -40,6 +40,7 @@ func TestForbiddenImports(t *testing.T) {
 				under(pkg, own+"internal/machined", own+"internal/cluster", own+"internal/boot",
 					"k8s.io/kubernetes", "go.etcd.io/etcd/server", "github.com/containerd/containerd")
 		}},
+		{".", "./cmd/kube", "every service would pay for Helm's package inits", anyOf("helm.sh")},
 		{".", "./cmd/machined", "the node holds no tools, and runs upstream's components out of kube",
 			anyOf(own+"internal/osctl", own+"internal/provision", own+"internal/image", own+"internal/artifact/oci",
 				"github.com/google/go-containerregistry", "k8s.io/kubernetes/cmd")},

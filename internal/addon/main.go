@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"k8s.io/client-go/kubernetes"
@@ -22,8 +21,6 @@ func Main(addons []Addon) int {
 		fmt.Fprintln(os.Stderr, "Usage: kube addons SETTINGS REPORT\n\nmachined writes the first file and reads the second.")
 		return 2
 	}
-	// The heap is small and quiet, so collecting sooner costs little.
-	debug.SetGCPercent(25)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	h, err := load(addons, os.Args[1], os.Args[2])

@@ -16,7 +16,7 @@ import (
 
 // goPrograms are the paths in the root of the programs that the Makefile builds.
 var goPrograms = []string{
-	layout.Init, layout.Machined, layout.Kube,
+	layout.Init, layout.Machined, layout.Kube, layout.Deploy,
 	"/usr/bin/runc", "/usr/bin/containerd-shim-runc-v2",
 	layout.CNIPluginDir + "/bridge", layout.CNIPluginDir + "/host-local", layout.CNIPluginDir + "/portmap",
 }

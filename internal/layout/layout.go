@@ -31,6 +31,8 @@ const (
 	Init     = "/usr/bin/init"
 	Machined = "/usr/bin/machined"
 	Kube     = "/usr/bin/kube"
+	// Deploy is what "kube deploy" turns into.
+	Deploy = "/usr/lib/keelson/deploy"
 	// CNIPluginDir holds the built-in plugins. /opt/cni/bin is left to users.
 	CNIPluginDir = "/usr/lib/cni"
 	// SystemImageFile is an OCI archive that holds SystemImage.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 	_ "time/tzdata" // CronJobs name time zones, and the root has no zone files.
 
 	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
@@ -25,7 +26,8 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/upstream/flannel"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/metricsserver"
 	"github.com/keelson-os/keelson/internal/cluster/upstream/staticpod"
-	"github.com/keelson-os/keelson/internal/deploy"
+	"github.com/keelson-os/keelson/internal/heap"
+	"github.com/keelson-os/keelson/internal/layout"
 )
 
 type component struct {
@@ -50,7 +52,7 @@ var components = []component{
 	{"proxy", "kube-proxy", func() int { return cli.Run(proxy.NewProxyCommand()) }},
 	{"flannel", "flanneld", flannel.Main},
 	{"addons", "keelson-addons", runAddons},
-	{"deploy", "keelson-deploy", deploy.Main},
+	{"deploy", "keelson-deploy", runDeploy},
 	{"coredns", "coredns", coredns.Main},
 	{"metrics-server", "metrics-server", metricsserver.Main},
 }
@@ -61,6 +63,7 @@ func Main() int {
 	if len(os.Args) > 1 {
 		if i := slices.IndexFunc(components, func(c component) bool { return c.name == os.Args[1] }); i >= 0 {
 			os.Args = append([]string{components[i].program}, os.Args[2:]...)
+			heap.Govern()
 			return components[i].main()
 		}
 	}
@@ -69,6 +72,13 @@ func Main() int {
 		fmt.Fprintln(os.Stderr, "  "+c.name)
 	}
 	return 2
+}
+
+// runDeploy becomes the program that holds Helm.
+func runDeploy() int {
+	err := syscall.Exec(layout.Deploy, os.Args, os.Environ())
+	fmt.Fprintf(os.Stderr, "cannot run %s: %v\n", layout.Deploy, err)
+	return 1
 }
 
 // runContainerd needs no provision for containerd running its own binary. Shims
