@@ -55,7 +55,7 @@ func (f *fixture) start(cni config.CNI, proxy bool) {
 		resources.Volume.SetID(tx, layout.PartitionData, resources.VolumeStatus{})
 		resources.Addresses.Set(tx, resources.AddressSet{Node: []netip.Addr{netip.MustParseAddr("192.0.2.1")}})
 		resources.Credentials.SetID(tx, resources.Proxy, resources.CredentialFiles{})
-		resources.Credentials.SetID(tx, resources.KubeletClient, resources.CredentialFiles{})
+		resources.Credentials.SetID(tx, resources.KubeletBootstrap, resources.CredentialFiles{})
 		resources.Service.SetID(tx, resources.Kubelet, resources.Status{Healthy: true})
 		resources.Balancer.SetID(tx, resources.APIServer, resources.BalancerStatus{Healthy: f.apiservers})
 	})

@@ -22,8 +22,9 @@ const (
 	wireguardKeepalive = 25
 )
 
-// flannel runs as a service, with the kubelet's credentials, which let it
-// annotate its own Node and no other.
+// flannel runs as a service, under the node's own name, which lets it annotate
+// its own Node and no other. Its certificate is the one that the kubelet starts
+// with: the kubelet's own would have to wait for the controller manager.
 type flannel struct{ host }
 
 func (f flannel) ensure(_ context.Context, tx *graph.Tx, settings document.Settings) error {
@@ -31,7 +32,7 @@ func (f flannel) ensure(_ context.Context, tx *graph.Tx, settings document.Setti
 	if err != nil {
 		return err
 	}
-	credentials, err := resources.Credentials.NeedID(tx, resources.KubeletClient)
+	credentials, err := resources.Credentials.NeedID(tx, resources.KubeletBootstrap)
 	if err != nil {
 		return err
 	}

@@ -11,12 +11,15 @@ import (
 	"github.com/flannel-io/flannel/pkg/subnet"
 	"github.com/flannel-io/flannel/pkg/subnet/kube"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keelson-os/keelson/internal/pace"
 )
 
 const annotationPrefix = "flannel.alpha.coreos.com"
@@ -48,6 +51,7 @@ func watchNode(ctx context.Context, kubeconfig, name string) (*ownNode, error) {
 	if err != nil {
 		return nil, err
 	}
+	awaitAccess(ctx, client.Nodes())
 	n := newOwnNode()
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client.RESTClient(), "nodes", metav1.NamespaceAll,
@@ -61,6 +65,16 @@ func watchNode(ctx context.Context, kubeconfig, name string) (*ownNode, error) {
 	})
 	go informer.RunWithContext(ctx)
 	return n, nil
+}
+
+// awaitAccess waits out the moment in which a new cluster has yet to let nodes list
+// one another. An informer that is refused would sleep for a second or more.
+func awaitAccess(ctx context.Context, nodes corev1client.NodeInterface) {
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(pace.Since(50*time.Millisecond, start)) {
+		if _, err := nodes.List(ctx, metav1.ListOptions{Limit: 1}); !apierrors.IsForbidden(err) {
+			return
+		}
+	}
 }
 
 func (n *ownNode) observe(obj any) {
