@@ -91,6 +91,7 @@ type derived struct {
 	TLSPrivateKeyFile  string            `json:"tlsPrivateKeyFile"`
 	ClusterDNS         []netip.Addr      `json:"clusterDNS"`
 	SystemReserved     map[string]string `json:"systemReserved"`
+	EvictionHard       map[string]string `json:"evictionHard,omitempty"`
 	RegisterWithTaints []corev1.Taint    `json:"registerWithTaints,omitempty"`
 }
 
@@ -126,6 +127,7 @@ func configuration(f facts) ([]byte, error) {
 		TLSPrivateKeyFile:  f.serving.Pair,
 		ClusterDNS:         []netip.Addr{clusterDNS(f.settings.Network.ServiceCIDR[0])},
 		SystemReserved:     reserved(f.settings.Spec.Roles, f.memoryMiB),
+		EvictionHard:       evictBelow(f.memoryMiB),
 		RegisterWithTaints: node.Taints(f.settings.Spec.Roles, nil),
 	}
 	own.Authentication.X509.ClientCAFile = f.serving.CA
@@ -186,6 +188,15 @@ func reserved(roles config.Roles, memoryMiB uint64) map[string]string {
 	}
 	// A kubelet does not start on a machine that has less than is reserved.
 	return map[string]string{"cpu": "100m", "memory": fmt.Sprintf("%dMi", min(mib, memoryMiB*3/5)), "pid": "2000"}
+}
+
+// evictBelow lowers the default of 100 MiB on a small machine. The kubelet counts cached
+// files that were lately used as taken, and there those alone would keep it evicting.
+func evictBelow(memoryMiB uint64) map[string]string {
+	if share := memoryMiB / 20; share < 100 {
+		return map[string]string{"memory.available": fmt.Sprintf("%dMi", share)}
+	}
+	return nil
 }
 
 // healthURL follows a config that moves the health port. It is empty if there is none.

@@ -137,6 +137,14 @@ func TestClusterDNSInIPv6(t *testing.T) {
 	}
 }
 
+func TestASmallMachineEvictsLater(t *testing.T) {
+	for total, want := range map[uint64]string{460: "23Mi", 960: "48Mi", 2000: "", 64000: ""} {
+		if got := evictBelow(total)["memory.available"]; got != want {
+			t.Errorf("with %d MiB: got %q, want %q", total, got, want)
+		}
+	}
+}
+
 func TestReservedMemory(t *testing.T) {
 	for _, c := range []struct {
 		roles config.Roles

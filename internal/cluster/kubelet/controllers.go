@@ -5,8 +5,6 @@ import (
 	"context"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/keelson-os/keelson/internal/cluster/containerd"
 	"github.com/keelson-os/keelson/internal/cluster/node"
 	"github.com/keelson-os/keelson/internal/layout"
@@ -93,10 +91,9 @@ func gather(tx *graph.Tx, p platform.Platform) (facts, error) {
 	addresses, addressErr := resources.Addresses.Need(tx)
 	bootstrap, bootstrapErr := resources.Credentials.NeedID(tx, resources.KubeletBootstrap)
 	serving, servingErr := resources.Credentials.NeedID(tx, resources.KubeletServing)
-	var system unix.Sysinfo_t
-	err := cmp.Or(settingsErr, addressErr, bootstrapErr, servingErr, unix.Sysinfo(&system))
+	err := cmp.Or(settingsErr, addressErr, bootstrapErr, servingErr)
 	return facts{
 		settings: settings, addresses: addresses.Node, serving: serving, bootstrap: bootstrap,
-		hardware: p.Hardware, memoryMiB: system.Totalram * uint64(system.Unit) >> 20,
+		hardware: p.Hardware, memoryMiB: platform.MemoryMiB(),
 	}, err
 }

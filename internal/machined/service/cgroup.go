@@ -44,7 +44,8 @@ type confinement struct {
 	// root is where the cgroups are mounted.
 	root string
 	// hardware allows what a node in namespaces may lack the right to do.
-	hardware bool
+	hardware  bool
+	memoryMiB int
 }
 
 // prepare makes the system's cgroup, and moves init and machined into it.
@@ -91,6 +92,8 @@ func (c confinement) delegate() error {
 	for _, mib := range reservedMiB {
 		total += mib
 	}
+	// Cached files count towards this, and the kernel kills before it takes them. They must not fill a small machine.
+	total = min(total, c.memoryMiB*2/5)
 	return errors.Join(
 		reserve(system, total),
 		reserve(filepath.Join(system, initName), reservedMiB[initName]),

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -79,6 +80,22 @@ func TestProbe(t *testing.T) {
 	} {
 		if got := probe(t.Context(), probeClient(), target); got != want {
 			t.Errorf("probe(%s) = %t", target, got)
+		}
+	}
+}
+
+func TestASmallMachineProtectsLess(t *testing.T) {
+	for memory, want := range map[int]int{460: 184, 4000: 696} {
+		root := t.TempDir()
+		err := os.Mkdir(filepath.Join(root, "system"), 0o755)
+		for _, file := range []string{"cgroup.controllers", "cgroup.subtree_control", "system/cgroup.controllers", "system/cgroup.subtree_control", "system/memory.min"} {
+			err = errors.Join(err, os.WriteFile(filepath.Join(root, file), nil, 0o644))
+		}
+		if err := errors.Join(err, confinement{root: root, memoryMiB: memory}.delegate()); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := os.ReadFile(filepath.Join(root, "system/memory.min")); string(got) != strconv.Itoa(want<<20) {
+			t.Errorf("of %d MiB, %s bytes are protected; want %d MiB", memory, got, want)
 		}
 	}
 }

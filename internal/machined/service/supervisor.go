@@ -41,7 +41,7 @@ type Supervisor struct {
 
 // New returns a supervisor, which does nothing until its controllers run.
 func New(p platform.Platform) *Supervisor {
-	c := confinement{root: "/sys/fs/cgroup", hardware: p.Hardware}
+	c := confinement{root: "/sys/fs/cgroup", hardware: p.Hardware, memoryMiB: int(platform.MemoryMiB())}
 	return &Supervisor{
 		program:  layout.Kube,
 		dir:      servicesDir,
