@@ -55,7 +55,9 @@ type backend struct {
 	suspect chan struct{}
 	// promptAt is when the last check began that passed with time to spare.
 	promptAt time.Time
-	links    map[*link]struct{}
+	// spareUntil is how long it keeps its connections, after it has said that it is not ready.
+	spareUntil time.Time
+	links      map[*link]struct{}
 }
 
 // New returns a balancer with no servers. The name is for logs. check returns nil
@@ -173,7 +175,7 @@ func (b *Balancer) evict() {
 		return
 	}
 	for _, be := range b.backends {
-		if be.health == failed {
+		if be.health == failed && !time.Now().Before(be.spareUntil) {
 			b.dropLinks(be)
 		}
 	}

@@ -91,7 +91,7 @@ func checkReady(ctx context.Context, s Server) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	answer, err := ask(conn, "ready?")
 	if err == nil && answer != "true" {
-		return errors.New("not ready")
+		return ErrUnready
 	}
 	return err
 }
@@ -194,6 +194,32 @@ func (f fixture) awaitChecks(s *backendServer, n int64) {
 			f.t.Fatalf("%s is no longer checked", s.Name)
 		}
 	}
+}
+
+func TestAServerThatWaversKeepsItsConnections(t *testing.T) {
+	a, b := startServer(t, "a"), startServer(t, "b")
+	f := startBalancer(t, a, b)
+	f.Prefer("a")
+	f.awaitHealthy("a", "b")
+	conn := f.connectTo("a")
+	spareFor := func(d time.Duration) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.timing.waver = d
+	}
+
+	spareFor(time.Hour)
+	a.unready.Store(true)
+	f.awaitHealthy("b")
+	f.connectTo("b")
+	f.awaitChecks(b, 2)
+	a.unready.Store(false)
+	f.awaitHealthy("a", "b")
+	f.expectAlive(conn)
+
+	spareFor(time.Second)
+	a.unready.Store(true)
+	f.expectDropped(conn)
 }
 
 func TestSpreadsOverHealthyServers(t *testing.T) {

@@ -2,11 +2,17 @@ package balancer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/keelson-os/keelson/internal/pace"
 )
+
+// ErrUnready is for a check whose server answers that it is not ready. Every apiserver
+// may say so while etcd elects a leader. Its clients are spared for that long, or
+// they would all end up on whichever server was first to recover, and stay there.
+var ErrUnready = errors.New("not ready")
 
 // health is ordered from worst to best.
 type health int
@@ -26,6 +32,8 @@ type timing struct {
 	giveUp time.Duration
 	// stagger is how long a dial may take before the next server is dialled too.
 	stagger time.Duration
+	// waver is how long a server may say ErrUnready before its connections are dropped.
+	waver time.Duration
 }
 
 // A silent server is noticed within interval + late.
@@ -35,6 +43,7 @@ var defaultTiming = timing{
 	late:     2 * time.Second,
 	giveUp:   15 * time.Second,
 	stagger:  250 * time.Millisecond,
+	waver:    4 * time.Second,
 }
 
 func (b *Balancer) startChecks() {
@@ -146,6 +155,11 @@ func (b *Balancer) record(ctx context.Context, be *backend, started time.Time, e
 		next, reason = failed, err.Error()
 	} else if time.Since(started) < b.timing.late/2 {
 		be.promptAt = started
+	}
+	if !errors.Is(err, ErrUnready) {
+		be.spareUntil = time.Time{}
+	} else if be.health == healthy {
+		be.spareUntil = time.Now().Add(b.timing.waver)
 	}
 	if next != be.health {
 		b.log.Info("server's health changed", "server", be.Name, "address", be.Addr, "healthy", err == nil, "reason", reason)

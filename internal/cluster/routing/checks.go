@@ -80,7 +80,7 @@ func apiServerCheck(g *graph.Graph) func(context.Context, balancer.Server) error
 		}
 		_, err = io.Copy(io.Discard, response.Body)
 		if errors.Join(err, response.Body.Close()) != nil || response.StatusCode != http.StatusOK {
-			return errNotReady
+			return balancer.ErrUnready
 		}
 		return nil
 	}

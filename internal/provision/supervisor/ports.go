@@ -112,7 +112,7 @@ func (k *kubernetesPort) ready(ctx context.Context, addr string) error {
 	// A body that is read to its end leaves the connection fit for the next check.
 	_, err = io.Copy(io.Discard, io.LimitReader(answer.Body, 1<<20))
 	if answer.StatusCode != http.StatusOK {
-		err = fmt.Errorf("/readyz answers %s", answer.Status)
+		err = fmt.Errorf("%w: /readyz answers %s", balancer.ErrUnready, answer.Status)
 	}
 	return errors.Join(err, answer.Body.Close())
 }
