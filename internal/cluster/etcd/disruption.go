@@ -135,7 +135,8 @@ func (d *Disruptions) take(ctx context.Context, node, reason string) error {
 			return err
 		}
 		if revision == 0 || held.Node == node {
-			if swapped, err := d.swap(ctx, revision, clientv3.OpPut(disruptionKey, string(value))); swapped || err != nil {
+			swapped, err := d.swap(ctx, revision, clientv3.OpPut(disruptionKey, string(value)))
+			if again := errors.Is(err, ErrInterrupted) && time.Since(start) < callTimeout; swapped || err != nil && !again {
 				return err
 			}
 		} else if time.Since(start) > turnPatience {

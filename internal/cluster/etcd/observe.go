@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/internal/cluster/membership"
 )
@@ -28,10 +31,17 @@ var ErrNoQuorum = errors.New("etcd does not answer, as when half or more of its 
 
 var errFull = errors.New("etcd has reached its quota, and takes no writes until it has made room; see: osctl status")
 
+// ErrInterrupted is the ErrNoQuorum of a write that may have been made: the balancer left its
+// member, or the leader changed. The next call may well succeed, so the caller reads again.
+var ErrInterrupted = fmt.Errorf("%w", ErrNoQuorum)
+
 // WriteFailure puts the error of a write in words.
 func WriteFailure(err error) error {
-	if errors.Is(err, rpctypes.ErrNoSpace) {
+	switch own, _ := errors.AsType[rpctypes.EtcdError](err); {
+	case errors.Is(err, rpctypes.ErrNoSpace):
 		return errFull
+	case status.Code(err) == codes.Unavailable, own.Code() == codes.Unavailable:
+		return ErrInterrupted
 	}
 	return ErrNoQuorum
 }

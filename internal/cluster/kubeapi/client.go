@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -122,10 +123,22 @@ func (c *Client) open(ctx context.Context, method, path, contentType string, bod
 	return nil, &Error{Code: resp.StatusCode, Message: status.Message}
 }
 
-// call decodes the answer into result, unless that is nil.
+// call decodes the answer into result, unless that is nil. The balancer resets the connections to a
+// server that it leaves, so that clients go to another. A call that is safe to repeat does just that.
 func (c *Client) call(ctx context.Context, method, path, contentType string, body []byte, result any) error {
+	const mostMoves = 2
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	for moves := 0; ; moves++ {
+		err := c.callOnce(ctx, method, path, contentType, body, result)
+		reset := errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+		if !reset || method == http.MethodPost || moves == mostMoves {
+			return err
+		}
+	}
+}
+
+func (c *Client) callOnce(ctx context.Context, method, path, contentType string, body []byte, result any) error {
 	answer, err := c.open(ctx, method, path, contentType, body)
 	if err != nil {
 		return err

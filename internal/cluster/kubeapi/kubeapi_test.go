@@ -1,11 +1,16 @@
 package kubeapi
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
+	"os"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,6 +38,42 @@ func TestRenewedCertificateIsUsedAtOnce(t *testing.T) {
 		var got string
 		if err := c.Get(t.Context(), "/", &got); err != nil || got != want {
 			t.Errorf("called as %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+// resetting fails so many reads as a connection does that the balancer has reset.
+type resetting struct {
+	net.Conn
+	left *atomic.Int32
+}
+
+func (r resetting) Read(p []byte) (int, error) {
+	if r.left.Add(-1) >= 0 {
+		return 0, &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}
+	}
+	return r.Conn.Read(p)
+}
+
+func TestACallFollowsTheBalancer(t *testing.T) {
+	for _, test := range []struct {
+		method string
+		resets int32
+		passes bool
+	}{{http.MethodGet, 2, true}, {http.MethodDelete, 1, true}, {http.MethodPatch, 1, true}, {http.MethodPost, 1, false}, {http.MethodGet, 3, false}} {
+		c := connect(t, func(http.ResponseWriter, *http.Request) {})
+		_, transport, err := c.current()
+		if err != nil {
+			t.Fatal(err)
+		}
+		var left atomic.Int32
+		left.Store(test.resets)
+		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return resetting{conn, &left}, err
+		}
+		if err := c.call(t.Context(), test.method, "/", "", nil, nil); (err == nil) != test.passes {
+			t.Errorf("%+v: %v", test, err)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -54,18 +55,11 @@ func (r *Registry) Admit(ctx context.Context, name string, offered resources.Rec
 
 // Bury refuses the node's present and earlier configs from now on.
 func (r *Registry) Bury(ctx context.Context, name string) error {
-	err := r.update(ctx, name, Bury)
-	if err == nil {
-		return nil
-	}
-	// The tombstone makes the balancer drop its connections to that node, perhaps the one with this answer on it.
-	if record, errGet := r.Get(ctx, name); errGet == nil && record.Removed {
-		return nil
-	}
-	return err
+	return r.update(ctx, name, Bury)
 }
 
-// update writes only a change, and starts over if another server wrote first.
+// update writes only a change, and starts over if another server wrote first, or the answer is lost.
+// A tombstone, for one, makes the balancer drop its connections to that node.
 func (r *Registry) update(ctx context.Context, name string, change func(resources.Record) resources.Record) error {
 	client, err := r.clients.Cluster()
 	if err != nil {
@@ -94,9 +88,10 @@ func (r *Registry) update(ctx context.Context, name string, change func(resource
 			If(clientv3.Compare(clientv3.ModRevision(prefix+name), "=", revision)).
 			Then(clientv3.OpPut(prefix+name, string(next))).Commit()
 		if err != nil {
-			return etcd.WriteFailure(err)
-		}
-		if result.Succeeded {
+			if err = etcd.WriteFailure(err); !errors.Is(err, etcd.ErrInterrupted) {
+				return err
+			}
+		} else if result.Succeeded {
 			return nil
 		}
 	}
