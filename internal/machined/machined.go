@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -33,6 +34,7 @@ import (
 	"github.com/keelson-os/keelson/internal/cluster/tunnel"
 	"github.com/keelson-os/keelson/internal/cluster/vip"
 	deploy "github.com/keelson-os/keelson/internal/deploy/launch"
+	"github.com/keelson-os/keelson/internal/heap"
 	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/api"
 	"github.com/keelson-os/keelson/internal/machined/clock"
@@ -59,6 +61,7 @@ import (
 func Run(ctx context.Context) error {
 	// machined allocates little, so collecting twice as often costs next to nothing, and frees megabytes on every node.
 	debug.SetGCPercent(50)
+	heap.Govern()
 	if path, _ := os.Executable(); os.Getppid() != 1 || path != layout.Machined {
 		return errors.New("this program takes over a machine, and runs only on a Keelson node, under its init")
 	}
@@ -129,7 +132,7 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		return nil, nil, err
 	}
 	encryption := disk.Encryption{Graph: g, Platform: p, Reboot: api.RebootFor("a change of encryption")}
-	store, services, tunnels, servers := config.NewStore(encryption.Seed), service.New(p), tunnel.New(g), directory.New(g)
+	store, services, tunnels, servers := config.NewStore(encryption.Seed), service.New(p), tunnel.New(g), directory.New(g, layout.StateDir)
 	peers := routing.NewPeers(g, servers)
 	clients := etcd.NewClients(g, peers.DialEtcd)
 	cluster := &join.Server{
@@ -153,10 +156,10 @@ func assemble(p platform.Platform) (*api.Machine, *tunnel.Tunnel, error) {
 		logs.Controllers(),
 		servers.Controllers(),
 		firewall.Controllers(cluster.Callers),
-		join.Controllers(servers),
+		join.Controllers(servers, layout.StateDir),
 		etcd.Controllers(clients, cluster.Disruptions),
 		services.Controllers(),
-		routing.Controllers(peers, clients),
+		routing.Controllers(peers, clients, net.Listen),
 		cluster.Registry.Controllers(),
 		pki.Controllers(g, p),
 		pki.MetricsControllers(p),

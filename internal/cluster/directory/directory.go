@@ -15,7 +15,6 @@ import (
 	"sync"
 
 	"github.com/keelson-os/keelson/internal/cluster/peer"
-	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/statefile"
@@ -37,11 +36,10 @@ type Sighting struct {
 // Survey maps the name of every server, this node included, to its sighting.
 var Survey = graph.Kind[map[string]Sighting]{Name: "surveys", Awaited: "the servers to be asked"}
 
-var stored = statefile.File[[]resources.Server]{Path: filepath.Join(layout.StateDir, "servers.json"), Version: 1}
-
 // Directory follows the servers.
 type Directory struct {
-	graph *graph.Graph
+	graph  *graph.Graph
+	stored statefile.File[[]resources.Server]
 
 	mu     sync.Mutex
 	scouts map[string]*scout
@@ -51,8 +49,11 @@ type Directory struct {
 	joined []*clusterv1.Server
 }
 
-// New returns a directory that knows no server yet.
-func New(g *graph.Graph) *Directory { return &Directory{graph: g, scouts: map[string]*scout{}} }
+// New returns a directory that knows no server yet, and keeps its list in stateDir.
+func New(g *graph.Graph, stateDir string) *Directory {
+	stored := statefile.File[[]resources.Server]{Path: filepath.Join(stateDir, "servers.json"), Version: 1}
+	return &Directory{graph: g, stored: stored, scouts: map[string]*scout{}}
+}
 
 // Controllers returns the controller that publishes the servers and the survey.
 func (d *Directory) Controllers() []graph.Controller {
@@ -99,7 +100,7 @@ func (d *Directory) reconcile(ctx context.Context, tx *graph.Tx) error {
 	defer d.mu.Unlock()
 	if d.saved == nil {
 		// The list is only a head start, so a damaged one is as good as none.
-		d.saved, _ = stored.Load()
+		d.saved, _ = d.stored.Load()
 	}
 	d.hear(tx, cluster)
 	known := merge(cfg.Settings, d.saved, d.joined)
@@ -126,7 +127,7 @@ func (d *Directory) reconcile(ctx context.Context, tx *graph.Tx) error {
 	if reflect.DeepEqual(servers, d.saved) {
 		return nil
 	}
-	if err := stored.Save(servers); err != nil {
+	if err := d.stored.Save(servers); err != nil {
 		return err
 	}
 	d.saved = servers

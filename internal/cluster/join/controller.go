@@ -22,14 +22,15 @@ import (
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/machined/wait"
 	"github.com/keelson-os/keelson/internal/pace"
+	"github.com/keelson-os/keelson/internal/statefile"
 	"github.com/keelson-os/keelson/internal/version"
 	"github.com/keelson-os/keelson/pkg/machinery/config"
 	"github.com/keelson-os/keelson/pkg/machinery/document"
 )
 
-// Controllers returns the controller that makes the node part of its cluster.
-func Controllers(servers *directory.Directory) []graph.Controller {
-	j := &joiner{servers: servers}
+// Controllers returns the controller that makes the node part of its cluster, and remembers that in stateDir.
+func Controllers(servers *directory.Directory, stateDir string) []graph.Controller {
+	j := &joiner{servers: servers, stored: stateFile(stateDir)}
 	return []graph.Controller{{
 		Name: "join",
 		Inputs: graph.Kinds{
@@ -44,6 +45,7 @@ func Controllers(servers *directory.Directory) []graph.Controller {
 
 type joiner struct {
 	servers *directory.Directory
+	stored  statefile.File[state]
 	state   state
 	// settled is how things stood when the node last found nothing to do, at settledAt.
 	settled   situation
@@ -88,7 +90,7 @@ func (j *joiner) load(cfg *document.Config) error {
 	if j.state.TrustID == cfg.Trust.TrustID {
 		return nil
 	}
-	loaded, err := stored.Load()
+	loaded, err := j.stored.Load()
 	if err != nil {
 		return err
 	}
@@ -101,7 +103,7 @@ func (j *joiner) load(cfg *document.Config) error {
 // commit has a change on disk before anything can act on it.
 func (j *joiner) commit(tx *graph.Tx, next state) error {
 	if !reflect.DeepEqual(next, j.state) {
-		if err := stored.Save(next); err != nil {
+		if err := j.stored.Save(next); err != nil {
 			return err
 		}
 		j.state = next

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 
 	"github.com/keelson-os/keelson/internal/cluster/etcd"
-	"github.com/keelson-os/keelson/internal/layout"
 	"github.com/keelson-os/keelson/internal/machined/graph"
 	"github.com/keelson-os/keelson/internal/machined/resources"
 	"github.com/keelson-os/keelson/internal/statefile"
@@ -30,7 +29,9 @@ type state struct {
 // node's own after a rollback, and when the node lost its config and was claimed anew.
 var Recorded = graph.Kind[uint64]{Name: "recordedgenerations"}
 
-var stored = statefile.File[state]{Path: filepath.Join(layout.StateDir, "cluster.json"), Version: 1}
+func stateFile(dir string) statefile.File[state] {
+	return statefile.File[state]{Path: filepath.Join(dir, "cluster.json"), Version: 1}
+}
 
 func (s state) publish(tx *graph.Tx) {
 	if s.Refusal != nil {

@@ -23,7 +23,8 @@ import (
 
 // route is one balancer.
 type route struct {
-	id, listen string
+	id, address string
+	listen      Listen
 	// awaited completes "waiting for" while no server is healthy.
 	awaited string
 	// role is that of the servers, which listen on port.
@@ -36,22 +37,26 @@ type route struct {
 	epochs   epochs
 }
 
+// Listen opens a balancer's port. On a node it is net.Listen.
+type Listen func(network, address string) (net.Listener, error)
+
 // Controllers returns one controller for each balancer.
-func Controllers(peers *Peers, clients *etcd.Clients) []graph.Controller {
+func Controllers(peers *Peers, clients *etcd.Clients, listen Listen) []graph.Controller {
 	toEtcd := balancer.New(resources.Etcd, func(ctx context.Context, s balancer.Server) error { return checkEtcd(ctx, clients, s.Name) })
 	toEtcd.SetDialer(func(ctx context.Context, s balancer.Server) (net.Conn, error) { return peers.DialEtcd(ctx, s.Name) })
 	routes := []*route{{
-		id: resources.Etcd, listen: resources.EtcdBalancer, awaited: "an etcd member with a quorum",
+		id: resources.Etcd, address: resources.EtcdBalancer, awaited: "an etcd member with a quorum",
 		role: config.RoleEtcd, port: resources.EtcdClientPort, needed: config.Roles.Server, balancer: toEtcd,
 	}, {
-		id: resources.MachineAPI, listen: resources.MachineBalancer, awaited: "a control plane that reaches etcd",
+		id: resources.MachineAPI, address: resources.MachineBalancer, awaited: "a control plane that reaches etcd",
 		role: config.RoleControlPlane, port: client.Port, needed: config.Roles.Kubelet, balancer: balancer.New(resources.MachineAPI, peers.checkMachine),
 	}, {
-		id: resources.APIServer, listen: resources.APIServerBalancer, awaited: "an apiserver that is ready",
+		id: resources.APIServer, address: resources.APIServerBalancer, awaited: "an apiserver that is ready",
 		role: config.RoleControlPlane, port: resources.APIServerPort, needed: config.Roles.Kubelet, balancer: balancer.New(resources.APIServer, apiServerCheck(peers.graph)),
 	}}
 	controllers := make([]graph.Controller, len(routes))
 	for i, r := range routes {
+		r.listen = listen
 		controllers[i] = graph.Controller{
 			Name:      r.id + "-balancer",
 			Inputs:    graph.Kinds{resources.Config, resources.Servers, resources.Cluster, directory.Survey},
@@ -114,7 +119,7 @@ func (r *route) serve(ctx context.Context, tx *graph.Tx) error {
 	if r.serving {
 		return nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", r.listen)
+	listener, err := r.listen("tcp", r.address)
 	if err != nil {
 		return err
 	}
