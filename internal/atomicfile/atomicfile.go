@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // Write replaces the file at path, and returns once the change is on disk.
@@ -28,6 +29,10 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 
 // SyncDir makes a rename or removal in dir last.
 func SyncDir(dir string) error {
+	if runtime.GOOS == "windows" {
+		// It refuses to flush a folder.
+		return nil
+	}
 	d, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -100,6 +100,9 @@ func (s *State) Add(m Machine) (Machine, error) {
 	if m.NAT && s.Provider != Namespace {
 		return m, errors.New("only the namespace provider has NAT; create the cluster with --provider namespace")
 	}
+	if m.MemoryMiB != 0 && s.Provider != QEMU {
+		return m, errors.New("machines in namespaces share the host's memory; leave out --memory, or create the cluster with --provider qemu")
+	}
 	m.ID = len(s.Machines) + 1
 	for host := firstHost; host <= lastHost && m.ID <= MaxMachines; host++ {
 		m.Addresses = nil

@@ -59,6 +59,8 @@ type Machine struct {
 	Addresses      []netip.Addr   `json:"addresses"`
 	ExtraAddresses []netip.Prefix `json:"extraAddresses,omitempty"`
 	NAT            bool           `json:"nat,omitempty"`
+	// MemoryMiB, unless zero, takes the place of the cluster's.
+	MemoryMiB int `json:"memoryMiB,omitempty"`
 	// RTC, unless zero, is what the machine's clock shows at every power on.
 	RTC time.Time `json:"rtc,omitzero"`
 	// Medium is the place of the boot medium, if there is one. Empty is MediumLast.

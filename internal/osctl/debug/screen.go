@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"regexp"
 	"slices"
-	"syscall"
 
 	"golang.org/x/term"
 
@@ -56,9 +54,8 @@ func (s *screen) size() *containersv1.TerminalSize {
 
 // watch tells the size now, and at every change.
 func (s *screen) watch(ctx context.Context, tell func(*containersv1.TerminalSize) error) {
-	changes := make(chan os.Signal, 1)
-	signal.Notify(changes, syscall.SIGWINCH)
-	defer signal.Stop(changes)
+	changes, stop := resizes()
+	defer stop()
 	for tell(s.size()) == nil {
 		select {
 		case <-ctx.Done():

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +20,8 @@ type addOptions struct {
 	seedOptions
 	roles         []string
 	nat, unlisted bool
+	memory        string
+	memoryMiB     int
 }
 
 func addCommand() *cobra.Command {
@@ -34,6 +35,7 @@ func addCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&o.roles, "roles", []string{string(config.RoleWorker)}, "any of etcd, control-plane and worker")
 	cmd.Flags().BoolVar(&o.nat, "nat", false, "put the machine behind NAT, with no address in the file; implies --bundle")
 	cmd.Flags().BoolVar(&o.unlisted, "unlisted", false, "leave the machine out of the cluster file")
+	cmd.Flags().StringVar(&o.memory, "memory", "", "the memory `SIZE` of a QEMU machine (default: that of the cluster's others)")
 	o.addFlags(cmd)
 	cli.AddTimeout(cmd, bootTimeout)
 	return cmd
@@ -47,11 +49,17 @@ func (o *addOptions) run(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
+	if o.memory != "" {
+		if o.memoryMiB, err = parseMemory(o.memory); err != nil {
+			return err
+		}
+	}
 	c, err := find(cmd)
 	if err != nil {
 		return err
 	}
-	unlock, err := c.lockAdding()
+	// Commands that add at once take turns with the addresses and the file.
+	unlock, err := c.dir.Lock("add.lock")
 	if err != nil {
 		return err
 	}
@@ -60,18 +68,6 @@ func (o *addOptions) run(cmd *cobra.Command, name string) error {
 		return err
 	}
 	return c.boot(cmd, m, request)
-}
-
-// lockAdding makes commands that add at once take turns with the addresses and the file.
-func (c *cluster) lockAdding() (unlock func() error, err error) {
-	f, err := os.OpenFile(c.dir.Machines("add.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f.Close, nil
 }
 
 // enrol puts the machine in the state and the cluster file, and returns the request that boots it.
@@ -92,7 +88,7 @@ func (o *addOptions) enrol(cmd *cobra.Command, c *cluster, name string, roles co
 		return *old, supervisor.Request{Op: supervisor.OpOn, Name: name}, o.relist(cmd, c, *old, roles)
 	}
 	// Adding to our own copy of the state gives what the supervisor's will.
-	if m, err = c.state.Add(provision.Machine{Name: name, NAT: o.nat, Unlisted: o.unlisted}); err != nil {
+	if m, err = c.state.Add(provision.Machine{Name: name, NAT: o.nat, Unlisted: o.unlisted, MemoryMiB: o.memoryMiB}); err != nil {
 		return m, boot, err
 	}
 	seed, err := o.addNew(cmd.Context(), c, m, roles, inFile)
@@ -101,8 +97,8 @@ func (o *addOptions) enrol(cmd *cobra.Command, c *cluster, name string, roles co
 
 // relist puts back a machine that "osctl remove" took out of the file.
 func (o *addOptions) relist(cmd *cobra.Command, c *cluster, m provision.Machine, roles config.Roles) error {
-	if m.Unlisted || m.NAT != o.nat || o.bundle || o.bundleFile != "" {
-		return fmt.Errorf("a machine is already named %s, and keeps its network and its seed; choose another name", m.Name)
+	if m.Unlisted || m.NAT != o.nat || o.bundle || o.bundleFile != "" || o.memory != "" {
+		return fmt.Errorf("a machine is already named %s, and keeps its network, its memory and its seed; choose another name", m.Name)
 	}
 	if _, err := c.list(m, roles, false); err != nil {
 		return err
@@ -124,7 +120,7 @@ func (o *addOptions) addNew(ctx context.Context, c *cluster, m provision.Machine
 		seed, err = o.seed(p, m)
 	}
 	if err == nil {
-		err = c.do(ctx, supervisor.Request{Op: supervisor.OpAdd, Name: m.Name, NAT: m.NAT, Unlisted: m.Unlisted})
+		err = c.do(ctx, supervisor.Request{Op: supervisor.OpAdd, Name: m.Name, NAT: m.NAT, Unlisted: m.Unlisted, MemoryMiB: m.MemoryMiB})
 	}
 	if err != nil {
 		return seed, errors.Join(err, undo())

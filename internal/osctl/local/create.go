@@ -114,6 +114,9 @@ func checkVacant(dir provision.Dir, path string) error {
 
 // checkHost finds the image and the accelerator, before anything is written.
 func (o *createOptions) checkHost(cmd *cobra.Command, state *provision.State) (err error) {
+	if err := provision.CheckSystem(); err != nil {
+		return err
+	}
 	if state.Image, err = media.Find(o.image, defaultImage(state)); err != nil {
 		return err
 	}

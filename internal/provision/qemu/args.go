@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,7 +28,7 @@ func (p *provider) args(m provision.Machine) ([]string, error) {
 	}
 	args := []string{
 		"-name", "keelson-" + m.Name, "-nodefaults", "-no-user-config", "-display", "none",
-		"-machine", "q35,smm=off,sata=off", "-accel", p.accel, "-cpu", cpu, "-smp", count, "-m", strconv.Itoa(p.memoryMiB),
+		"-machine", "q35,smm=off,sata=off", "-accel", p.accel, "-cpu", cpu, "-smp", count, "-m", strconv.Itoa(cmp.Or(m.MemoryMiB, p.memoryMiB)),
 		"-drive", "if=pflash,format=raw,readonly=on,file=" + strings.ReplaceAll(p.firmware.code, ",", ",,"),
 		"-drive", "if=pflash,format=raw,file=" + varsName,
 		"-device", "virtio-rng-pci",

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"syscall"
 
 	"github.com/keelson-os/keelson/internal/provision"
 	"github.com/keelson-os/keelson/internal/provision/localnet"
@@ -103,25 +102,6 @@ func listenFile(path string) (*os.File, error) {
 	}
 	defer func() { _ = listener.Close() }()
 	return listener.(*net.UnixListener).File()
-}
-
-func socketPair() (net.Conn, *os.File, error) {
-	// No other child may inherit them before they are marked.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	ours, theirs := os.NewFile(uintptr(fds[0]), "switch"), os.NewFile(uintptr(fds[1]), "machine")
-	defer func() { _ = ours.Close() }()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return nil, nil, errors.Join(err, theirs.Close())
-	}
-	return conn, theirs, nil
 }
 
 func (vm *machine) Wait() error {

@@ -54,7 +54,7 @@ func (c *cluster) do(r Request) error {
 	slog.Info("request", "op", r.Op, "node", r.Name, "nodes", r.Names)
 	switch r.Op {
 	case OpAdd:
-		return c.add(provision.Machine{Name: r.Name, NAT: r.NAT, Unlisted: r.Unlisted})
+		return c.add(provision.Machine{Name: r.Name, NAT: r.NAT, Unlisted: r.Unlisted, MemoryMiB: r.MemoryMiB})
 	case OpNTPOn, OpNTPOff:
 		return c.setNTP(r.Op == OpNTPOn)
 	case OpPartition:

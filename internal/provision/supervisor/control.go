@@ -28,7 +28,7 @@ type Op string
 const (
 	// OpStatus changes nothing.
 	OpStatus Op = "status"
-	// OpAdd adds the machine Name, with NAT and Unlisted. It has no seed and stays off.
+	// OpAdd adds the machine Name, with NAT, Unlisted and MemoryMiB. It has no seed and stays off.
 	OpAdd Op = "add"
 	// OpWipe cuts the power of Name, blanks its disk, and boots it with Seed.
 	OpWipe Op = "wipe"
@@ -57,6 +57,7 @@ type Request struct {
 	NIC            int            `json:"nic,omitempty"`
 	NAT            bool           `json:"nat,omitempty"`
 	Unlisted       bool           `json:"unlisted,omitempty"`
+	MemoryMiB      int            `json:"memoryMiB,omitempty"`
 	RTC            *time.Time     `json:"rtc,omitempty"`
 	Medium         string         `json:"medium,omitempty"`
 	Seed           provision.Seed `json:"seed,omitzero"`

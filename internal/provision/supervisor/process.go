@@ -7,8 +7,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"syscall"
-	"time"
 
 	"github.com/keelson-os/keelson/internal/provision"
 	"github.com/keelson-os/keelson/internal/provision/localnet"
@@ -17,11 +15,8 @@ import (
 )
 
 const (
-	lockName   = "supervisor.lock"
 	launchName = "launch.lock"
 	logName    = "supervisor.log"
-	// stopTimeout is how long a supervisor gets to obey each signal.
-	stopTimeout = 20 * time.Second
 )
 
 // ReportFD is the descriptor on which Launch waits for Run's report.
@@ -30,14 +25,11 @@ const ReportFD = 3
 // Launch starts the supervisor of dir, unless it runs, and returns once it answers.
 func Launch(ctx context.Context, dir provision.Dir) error {
 	// Commands that power several nodes on at once start only one between them.
-	turn, err := os.OpenFile(dir.Machines(launchName), os.O_RDWR|os.O_CREATE, 0o600)
+	unlock, err := dir.Lock(launchName)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = turn.Close() }()
-	if err := syscall.Flock(int(turn.Fd()), syscall.LOCK_EX); err != nil {
-		return err
-	}
+	defer func() { _ = unlock() }()
 	if _, err := Call(ctx, dir, Request{Op: OpStatus}); !errors.Is(err, localnet.ErrStopped) {
 		return err
 	}
@@ -71,7 +63,7 @@ func spawn(dir provision.Dir) error {
 	// The caller's environment may hold a private key, which the supervisor has no use for.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	cmd.ExtraFiles = []*os.File{report}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = detached()
 	if err := errors.Join(cmd.Start(), report.Close()); err != nil {
 		return err
 	}
@@ -81,20 +73,6 @@ func spawn(dir provision.Dir) error {
 		return errors.New(string(cause))
 	}
 	return cmd.Process.Release()
-}
-
-// takeLock makes this process the supervisor of dir. It is a POSIX lock, since
-// that names its holder, ends with it, and passes to no child.
-func takeLock(dir provision.Dir) (*os.File, error) {
-	f, err := os.OpenFile(dir.Machines(lockName), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.FcntlFlock(f.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
-		_ = f.Close()
-		return nil, fmt.Errorf("another supervisor holds %s (%w); try again when it has stopped", f.Name(), err)
-	}
-	return f, nil
 }
 
 // Destroy ends the supervisor of dir, and removes the machines and all that they
@@ -117,46 +95,4 @@ func Destroy(ctx context.Context, dir provision.Dir) error {
 		return err
 	}
 	return os.RemoveAll(dir.Machines())
-}
-
-func stop(ctx context.Context, dir provision.Dir) error {
-	lock, err := os.Open(dir.Machines(lockName))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer func() { _ = lock.Close() }()
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		if err = signalHolder(ctx, lock, signal); !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-	}
-	return err
-}
-
-// signalHolder signals the process that holds lock, and waits until none does.
-func signalHolder(ctx context.Context, lock *os.File, signal syscall.Signal) error {
-	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
-	defer cancel()
-	for tick, sent := time.Tick(20*time.Millisecond), false; ; sent = true {
-		holder := syscall.Flock_t{Type: syscall.F_WRLCK}
-		if err := syscall.FcntlFlock(lock.Fd(), syscall.F_GETLK, &holder); err != nil || holder.Type == syscall.F_UNLCK {
-			return err
-		}
-		if holder.Pid <= 0 {
-			return errors.New("the cluster's supervisor runs in another container; destroy the cluster from there")
-		}
-		if !sent {
-			if err := syscall.Kill(int(holder.Pid), signal); err != nil && !errors.Is(err, syscall.ESRCH) {
-				return fmt.Errorf("stop the cluster's supervisor, process %d: %w", holder.Pid, err)
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the cluster's supervisor, process %d, has not ended: %w", holder.Pid, ctx.Err())
-		case <-tick:
-		}
-	}
 }
