@@ -56,7 +56,7 @@ type Build struct {
 	base string
 }
 
-// Run brings the root tree, the demo image and the notices up to date, and with
+// Run brings the root tree, the demo image, the notices and the SBOM up to date, and with
 // disk also the erofs image, the disk image, the ISO and their record.
 func (b Build) Run(disk bool) error {
 	s, err := b.sources()
@@ -113,7 +113,12 @@ func (b Build) writeExtras(packages debian) error {
 	if err != nil {
 		return err
 	}
+	sbom, err := b.sbom(packages, append([]string{"osctl"}, goPrograms...))
+	if err != nil {
+		return err
+	}
 	return errors.Join(
+		place(filepath.Join(b.Out, sbomFile), 0o644, sbom),
 		place(filepath.Join(b.Out, demoImageFile), 0o644, demo),
 		place(filepath.Join(b.Out, noticesFile), 0o644, notices))
 }

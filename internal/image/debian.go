@@ -16,7 +16,7 @@ const libraryDir = "/usr/lib/x86_64-linux-gnu"
 type debian []debianPackage
 
 type debianPackage struct {
-	name, version string
+	name, version, architecture string
 	// source names the source package, and its version if that differs.
 	source string
 	dir    string
@@ -35,7 +35,8 @@ func openDebian(dir string) (debian, error) {
 		}
 		p := debianPackage{
 			name: field(string(text), "Package"), version: field(string(text), "Version"),
-			source: field(string(text), "Source"), dir: strings.TrimSuffix(control, ".control"),
+			architecture: field(string(text), "Architecture"),
+			source:       field(string(text), "Source"), dir: strings.TrimSuffix(control, ".control"),
 		}
 		if p.source == "" {
 			p.source = p.name

@@ -36,9 +36,8 @@ type notice struct {
 	files []string
 }
 
-// notices returns the terms of Go, of each module linked into the programs, and
-// of the Debian packages.
-func (b Build) notices(packages debian, programs []string) ([]byte, error) {
+// goModules returns others' modules that are linked into the programs, by path@version.
+func (b Build) goModules(programs []string) (map[string]*debug.Module, error) {
 	modules := map[string]*debug.Module{}
 	for _, program := range programs {
 		info, err := buildinfo.ReadFile(b.program(program))
@@ -54,6 +53,16 @@ func (b Build) notices(packages debian, programs []string) ([]byte, error) {
 			}
 			modules[m.Path+"@"+m.Version] = m
 		}
+	}
+	return modules, nil
+}
+
+// notices returns the terms of Go, of each module linked into the programs, and
+// of the Debian packages.
+func (b Build) notices(packages debian, programs []string) ([]byte, error) {
+	modules, err := b.goModules(programs)
+	if err != nil {
+		return nil, err
 	}
 	list := []notice{{"Go", []string{filepath.Join(b.GoRoot, "LICENSE")}}}
 	for _, id := range slices.Sorted(maps.Keys(modules)) {
