@@ -16,8 +16,12 @@ type self struct {
 	ClaimCode identity.ClaimCode `json:"claimCode"`
 }
 
+func identityFile(dir string) statefile.File[self] {
+	return statefile.File[self]{Path: filepath.Join(dir, "identity.json"), Version: 1}
+}
+
 func loadIdentity(dir string, seeds Seeds) (self, error) {
-	file := statefile.File[self]{Path: filepath.Join(dir, "identity.json"), Version: 1}
+	file := identityFile(dir)
 	me, err := file.Load()
 	if err != nil || len(me.Key) == ed25519.PrivateKeySize {
 		return me, err

@@ -47,7 +47,7 @@ func (s *Store) applyOnce(tx *graph.Tx, dir string, data []byte, which string) e
 		return err
 	}
 	sum := sha256.Sum256(data)
-	used, digest := statefile.File[string]{Path: filepath.Join(meta.Path, "used-seed.json"), Version: 1}, hex.EncodeToString(sum[:])
+	used, digest := usedSeedFile(meta.Path), hex.EncodeToString(sum[:])
 	// A note that cannot be read is no reason to stay blank.
 	if last, _ := used.Load(); last == digest {
 		s.unusable = fmt.Errorf("the node was reset since it applied %s", which)
@@ -74,4 +74,8 @@ func (s *Store) applyOnce(tx *graph.Tx, dir string, data []byte, which string) e
 		return err
 	}
 	return used.Save(digest)
+}
+
+func usedSeedFile(dir string) statefile.File[string] {
+	return statefile.File[string]{Path: filepath.Join(dir, "used-seed.json"), Version: 1}
 }

@@ -42,6 +42,8 @@ type credential struct {
 	RenewAt     time.Time `json:"renewAt"`
 }
 
+const cacheVersion = 1
+
 // cache only saves time, so a credential that cannot be read or stored is asked for again.
 type cache struct{ statefile.File[credential] }
 
@@ -56,7 +58,7 @@ func newCache(p *project.Project, lifetime time.Duration) (cache, error) {
 	// Person has found both.
 	key, _ := p.Key()
 	trust, _ := p.Trust()
-	c := cache{statefile.File[credential]{Version: 1}}
+	c := cache{statefile.File[credential]{Version: cacheVersion}}
 	if home, err := secrets.Home(); err == nil {
 		sum := sha256.Sum256(fmt.Appendln(nil, trust.ID, key.Public(), name, role, lifetime))
 		c.Path = filepath.Join(home, "cache", fmt.Sprintf("kubernetes-%.12x.json", sum))

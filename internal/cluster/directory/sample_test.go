@@ -1,0 +1,11 @@
+package directory
+
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/internal/sample"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	sample.Loads(t, New(nil, "").stored)
+}

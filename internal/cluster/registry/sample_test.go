@@ -1,0 +1,12 @@
+package registry
+
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/internal/machined/resources"
+	"github.com/keelson-os/keelson/internal/sample"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	sample.Decodes[resources.Record](t, "record.json")
+}

@@ -1,0 +1,11 @@
+package disk
+
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/internal/sample"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	sample.Loads(t, lockFile)
+}
