@@ -22,7 +22,7 @@ DEBIAN := $(WORK)/debian
 TOOLS := $(abspath $(OUT)/tools)
 SHARE := $(OUT)/share/keelson
 
-include hack/build.mk hack/image.mk hack/check.mk hack/e2e.mk
+include hack/build.mk hack/image.mk hack/check.mk hack/e2e.mk hack/bench.mk hack/dist.mk
 
 .PHONY: help
 help:
@@ -36,7 +36,3 @@ up: ## Build, boot one node in QEMU and run a pod. ISOLATED=1: no packet leaves 
 
 down: ## Remove that node and its data
 	@hack/down.sh $(OUT)
-
-.PHONY: install
-install: build ## Copy osctl and the images to PREFIX (default /usr/local)
-	@hack/install.sh $(OUT) "$(DESTDIR)$(PREFIX)"

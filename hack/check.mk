@@ -1,7 +1,7 @@
 # Linters, tests and generated code.
 
 MACHINERY := pkg/machinery
-SUITES := ./test/boot ./test/cluster ./test/conformance ./test/long
+SUITES := ./test/bench ./test/boot ./test/cluster ./test/conformance ./test/long
 
 # These two import all of Kubernetes. An analyser that needs facts about a
 # package's imports would work through every one of them, so they get only the
@@ -48,8 +48,8 @@ test-boot: build ## The real image in QEMU
 test-long: ## The slow suite. Needs root, or uses sudo
 	@hack/install-packages.sh build run test
 	@$(MAKE) build
-	@$(MAKE) --keep-going seaweedfs grpcurl promtool || echo "Going on. The tests that need that program will fail."
-	@$(GO_TEST) -v -timeout 8h -run '$(value RUN)' $(AS_ROOT) ./test/long
+	@$(MAKE) --keep-going seaweedfs grpcurl actionlint promtool $(TOOLS)/buf || echo "Going on. The tests that need that program will fail."
+	@$(GO_TEST) -v -timeout 8h -run '$(value RUN)' $(AS_ROOT) ./test/long $(if $(SEED),-first-seed $(SEED))
 
 # The unit tests run each target's seeds, and what it has found, from testdata/fuzz.
 FUZZED := $(MACHINERY)/config $(MACHINERY)/document internal/backup internal/bootentry
@@ -61,9 +61,10 @@ fuzz: ## Fuzz each of our parsers for FUZZTIME (default 10m)
 		(cd $$package && $(GO_TEST) -run '^$$' -fuzz '$(value RUN)' -fuzztime $(FUZZTIME) -fuzzminimizetime 100x); \
 	done
 
-.PHONY: seaweedfs grpcurl promtool
+.PHONY: seaweedfs grpcurl actionlint promtool
 seaweedfs: $(TOOLS)/seaweedfs/bin/weed ## The S3 server of the slow suite, from conda-forge. Needs micromamba
 grpcurl: $(TOOLS)/grpcurl/bin/grpcurl ## Its gRPC client, likewise
+actionlint: $(TOOLS)/actionlint/bin/actionlint ## Its checker of workflows, likewise
 promtool: $(TOOLS)/promtool ## Its checker of alerts, from Debian
 
 # $(call conda,NAME,VERSION) installs a package of conda-forge in $(TOOLS)/NAME.
@@ -79,15 +80,22 @@ $(TOOLS)/seaweedfs/bin/weed:
 $(TOOLS)/grpcurl/bin/grpcurl:
 	$(call conda,grpcurl,1.9)
 
+$(TOOLS)/actionlint/bin/actionlint:
+	$(call conda,actionlint,1.7)
+
 $(TOOLS)/promtool:
 	@hack/fetch-promtool.sh $@
+
+# The APIs as programs may rely on them. "make generate" takes additions in, and refuses a break.
+PROMISED := testdata/api.binpb
+BREAKING := $(TOOLS)/buf breaking --against $(PROMISED)
 
 .PHONY: lint generate
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck and buf
 	@hack/install-packages.sh test
 	@status=0; \
 	shellcheck hack/*.sh hack/e2e/*.sh .ci/run || status=1; \
-	(cd $(MACHINERY) && $(TOOLS)/buf lint) || status=1; \
+	(cd $(MACHINERY) && $(TOOLS)/buf lint && $(BREAKING)) || status=1; \
 	(cd $(MACHINERY) && nice go vet ./...) || status=1; \
 	(cd $(MACHINERY) && $(LINT) ./...) || status=1; \
 	nice go vet $(call packages_except,$(HEAVY)) || status=1; \
@@ -96,7 +104,8 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## golangci-lint, go vet, shellcheck a
 	exit $$status
 
 generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Generate the APIs' Go code, the schema and the references
-	@cd $(MACHINERY) && PATH=$(TOOLS):$$PATH buf generate
+	@cd $(MACHINERY) && $(BREAKING) && PATH=$(TOOLS):$$PATH buf generate
+	@cd $(MACHINERY) && $(TOOLS)/buf build --exclude-source-info -o $(PROMISED)
 	@$(GO_TEST) ./cmd/osctl -run Reference -update
 
 $(TOOLS)/buf $(TOOLS)/golangci-lint $(TOOLS)/protoc-gen-go-grpc &: hack/tools/go.mod

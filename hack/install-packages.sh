@@ -9,7 +9,7 @@ set -euo pipefail
 build=(binutils ca-certificates cryptsetup-bin dosfstools erofs-utils fdisk gcc kmod
 	libc6-dev libseccomp-dev make mtools openssl osslsigncode pkg-config qemu-utils xorriso xz-utils)
 run=(ipxe ovmf qemu-system-x86)
-test=(e2fsprogs genisoimage graphviz iproute2 nftables procps rsyslog rsyslog-gnutls shellcheck swtpm tcpdump)
+test=(curl e2fsprogs genisoimage git graphviz iproute2 nftables procps rsyslog rsyslog-gnutls shellcheck sudo swtpm tcpdump)
 
 fail() {
 	printf '%s\n' "$@" >&2

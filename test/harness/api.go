@@ -57,6 +57,17 @@ func (c *Cluster) API() *API {
 	return c.newAPI(url, &http.Transport{TLSClientConfig: settings})
 }
 
+// APIAt is API for the one apiserver on a node, whether or not that is ready.
+func (c *Cluster) APIAt(node string) *API {
+	c.t.Helper()
+	_, settings := c.readKubeconfig()
+	return c.newAPI("https://"+net.JoinHostPort(c.Machine(node).Address, "6443"), &http.Transport{TLSClientConfig: settings, DialContext: c.dialTCP})
+}
+
+func (c *Cluster) dialTCP(ctx context.Context, _, address string) (net.Conn, error) {
+	return c.Dial(ctx, address)
+}
+
 // Anonymous returns a client with no certificate, for an HTTPS server at "ip:port"
 // in the cluster's network. The server must hold a certificate for that IP from
 // the cluster's CA.
@@ -65,7 +76,7 @@ func (c *Cluster) Anonymous(address string) *API {
 	_, settings := c.readKubeconfig()
 	return c.newAPI("https://"+address, &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: settings.RootCAs},
-		DialContext:     func(ctx context.Context, _, address string) (net.Conn, error) { return c.Dial(ctx, address) },
+		DialContext:     c.dialTCP,
 	})
 }
 
@@ -111,13 +122,27 @@ func (a *API) Get(ctx context.Context, path string, out any) error {
 
 // Create posts an object to the collection at path.
 func (a *API) Create(ctx context.Context, path string, object any) error {
+	return a.send(ctx, http.MethodPost, path, object)
+}
+
+// Update replaces the object at path.
+func (a *API) Update(ctx context.Context, path string, object any) error {
+	return a.send(ctx, http.MethodPut, path, object)
+}
+
+// Stream returns the answer as it comes, for a watch.
+func (a *API) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
+	return a.open(ctx, http.MethodGet, path, nil)
+}
+
+func (a *API) send(ctx context.Context, method, path string, object any) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	data, err := json.Marshal(object)
 	if err != nil {
 		return err
 	}
-	body, err := a.open(ctx, http.MethodPost, path, bytes.NewReader(data))
+	body, err := a.open(ctx, method, path, bytes.NewReader(data))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -42,10 +43,13 @@ type Cluster struct {
 	Patience time.Duration
 	// Env holds further variables for osctl and kubectl, as NAME=VALUE.
 	Env []string
+	// Installed is the path of an osctl to run in place of the build's.
+	Installed string
 
 	t       T
 	root    string
 	options Options
+	user    *syscall.Credential
 }
 
 // Create makes a cluster, and returns once its nodes are ready or, if blank, booted.
@@ -77,6 +81,14 @@ func Plan(t T, options Options) *Cluster {
 	}
 	t.Cleanup(c.finish)
 	return c
+}
+
+// AsNobody has all commands run by that user, who gets the cluster's folders.
+func (c *Cluster) AsNobody() {
+	c.t.Helper()
+	const nobody = 65534
+	c.Must(os.Chown(c.root, nobody, nobody))
+	c.user = &syscall.Credential{Uid: nobody, Gid: nobody}
 }
 
 // CreateArgs returns the arguments of osctl that make the cluster.

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -115,8 +116,12 @@ func (c *Cluster) run(ctx context.Context, program string, args ...string) (stri
 }
 
 func (c *Cluster) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, built(c.t, "bin", program), args...)
-	cmd.Dir = c.root
+	path := built(c.t, "bin", program)
+	if program == "osctl" && c.Installed != "" {
+		path = c.Installed
+	}
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Dir, cmd.SysProcAttr = c.root, &syscall.SysProcAttr{Credential: c.user}
 	// Nothing is inherited but PATH: no key, proxy or kubeconfig of whoever runs the tests.
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"),

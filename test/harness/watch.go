@@ -3,7 +3,6 @@ package harness
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +45,7 @@ func (c *Cluster) WatchReady(nodes ...string) (finish func()) {
 func (a *API) watchNodes(ctx context.Context, report func(*corev1.Node)) {
 	ctx, cancel := context.WithTimeout(ctx, watchSpan)
 	defer cancel()
-	body, err := a.open(ctx, http.MethodGet, "/api/v1/nodes?watch=true", nil)
+	body, err := a.Stream(ctx, "/api/v1/nodes?watch=true")
 	if err != nil {
 		return
 	}
