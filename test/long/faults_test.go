@@ -117,7 +117,7 @@ func (o *ordeal) signal(node, program string, signal syscall.Signal) {
 func (o *ordeal) change(f faults.Fault) {
 	switch f.Kind {
 	case faults.Wipe:
-		o.Osctl("cluster", "wipe", f.Node)
+		o.Osctl("cluster", "wipe", f.Node, "--yes")
 		o.Apply("-n", f.Node)
 	case faults.Add:
 		roles := "worker"

@@ -19,7 +19,7 @@ import (
 
 var scaleServers = []string{"cp1", "cp2", "cp3"}
 
-// load is what some workers cost. CPU and memory are those of machined, added up over the control planes, beyond what it took alone.
+// load is what a cluster with some workers costs. CPU and memory are those of machined, added up over the control planes.
 type load struct{ joinSeconds, cores, mib float64 }
 
 func TestScale(t *testing.T) {
@@ -35,11 +35,9 @@ func TestScale(t *testing.T) {
 	if len(loads) < 2 {
 		return
 	}
-	// The small figures are noisy. Anything that grew with the square would come to a hundred times.
-	const limit = 1.5 * many / few
 	small, large := loads[few], loads[many]
 	for what, ratio := range map[string]float64{"the time to join": large.joinSeconds / small.joinSeconds, "CPU": large.cores / small.cores, "memory": large.mib / small.mib} {
-		if t.Logf("%s grows %.1f times", what, ratio); ratio <= 0 || ratio > limit {
+		if t.Logf("%s grows %.1f times", what, ratio); ratio > many/few {
 			t.Errorf("%s is not in step with %d times the workers", what, many/few)
 		}
 	}
@@ -64,9 +62,9 @@ func runFleet(t *testing.T, program string, count int) (l load) {
 	t.Cleanup(func() { _ = workers.Wait() }) // It is killed as the test ends.
 	before := c.await(scaleServers)
 	l.joinSeconds = time.Since(start).Seconds()
-	cores, mib := c.usage()
-	l.cores, l.mib = cores-coresAlone, mib-mibAlone
-	t.Logf("%d workers: joined in %.1f s, to %v; machined takes %.3f cores and %.1f MiB more", count, l.joinSeconds, before, l.cores, l.mib)
+	l.cores, l.mib = c.usage()
+	t.Logf("%d workers: joined in %.1f s, to %v; machined takes %.3f cores and %.0f MiB, and took %.3f and %.0f alone",
+		count, l.joinSeconds, before, l.cores, l.mib, coresAlone, mibAlone)
 	c.checkFailover(count)
 	return l
 }
