@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -88,7 +87,7 @@ func parseSchedule(text string) (cron.Schedule, error) {
 	return cron.ParseStandard(text)
 }
 
-var bucketName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{1,61}[A-Za-z0-9]$`)
+var bucketName = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_.]{1,61}[A-Za-z0-9]$`)
 
 // ValidateBackup checks the backup section. Its error is Faults, without positions.
 func ValidateBackup(b Backup) error {
@@ -115,7 +114,7 @@ func (r *report) checkBackup(b Backup) {
 func (r *report) checkS3(p path, s S3) {
 	if s.Bucket == "" {
 		r.key(p, `%s has no bucket; add a line such as "bucket: backups"`, p)
-	} else if !bucketName.MatchString(s.Bucket) {
+	} else if !bucketName().MatchString(s.Bucket) {
 		r.value(p.to("bucket"), `%s is not a bucket's name; give only the name, and put any folder in "prefix"`, quote(s.Bucket))
 	}
 	// The URL is never shown, as it may hold a password.

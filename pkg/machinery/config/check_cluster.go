@@ -4,7 +4,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,10 +11,10 @@ import (
 )
 
 var (
-	clusterName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$`)
+	clusterName = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$`)
 	// personName has no bound, which would copy Unicode's tables for each place: megabytes in every process.
-	personName = regexp.MustCompile(`^[\pL\pN_][-\pL\pM\pN_.@+]*$`)
-	trustID    = regexp.MustCompile(`^[!-~]{0,128}$`)
+	personName = lazyRegexp(`^[\pL\pN_][-\pL\pM\pN_.@+]*$`)
+	trustID    = lazyRegexp(`^[!-~]{0,128}$`)
 )
 
 // checkCluster takes the cluster before the defaults are merged, so that a fault in them is reported once.
@@ -24,7 +23,7 @@ func (r *report) checkCluster(c *Cluster) {
 	oneOf(r, path{"kind"}, c.Kind, Kind)
 	if c.Name == "" {
 		r.value(path{"name"}, `the cluster has no name; add a line such as "name: lab"`)
-	} else if !clusterName.MatchString(c.Name) {
+	} else if !clusterName().MatchString(c.Name) {
 		r.value(path{"name"}, `%s is not a valid cluster name; use up to 63 letters, digits, "-", "_" and ".", starting with a letter or digit`, quote(c.Name))
 	}
 	r.checkEndpoint(c.Endpoint)
@@ -144,7 +143,7 @@ func hostProblem(host string) string {
 }
 
 func (r *report) checkTrust(t Trust) {
-	if !trustID.MatchString(t.ID) {
+	if !trustID().MatchString(t.ID) {
 		r.value(path{"trust", "id"}, "trust.id %s is not as osctl init wrote it; put the original back", quote(t.ID))
 	}
 	for i, key := range t.MachineCAs {
@@ -156,7 +155,7 @@ func (r *report) checkTrust(t Trust) {
 	people, holders, noAdmin := path{"trust", "people"}, map[string]string{}, len(t.People) > 0
 	for _, name := range slices.Sorted(maps.Keys(t.People)) {
 		p, person := people.to(name), t.People[name]
-		if !personName.MatchString(name) || utf8.RuneCountInString(name) > 128 {
+		if !personName().MatchString(name) || utf8.RuneCountInString(name) > 128 {
 			r.key(p, `%s is not a valid name for a person; use letters, digits and "-_.@+"`, quote(name))
 		}
 		oneOf(r, p.to("role"), person.Role, AccessAdmin, AccessSigner, AccessOperator, AccessReader, AccessBackup)

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -17,11 +16,11 @@ const (
 
 var (
 	// A bond, VLAN or bridge has its name in the kernel too, which allows 15 bytes.
-	linkName = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9_.]{0,14}$`)
+	linkName = lazyRegexp(`^[A-Za-z][-A-Za-z0-9_.]{0,14}$`)
 	// takenName matches what the kernel and the common pod networks call their own links.
-	takenName  = regexp.MustCompile(`^((lo|all|default|eth\d+)$|cni|flannel|cilium_|kube-|nodelocaldns|tunl|vxlan\.calico|veth)`)
-	pciPath    = regexp.MustCompile(`^([0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]$`)
-	driverName = regexp.MustCompile(`^[-A-Za-z0-9_.]{1,64}$`)
+	takenName  = lazyRegexp(`^((lo|all|default|eth\d+)$|cni|flannel|cilium_|kube-|nodelocaldns|tunl|vxlan\.calico|veth)`)
+	pciPath    = lazyRegexp(`^([0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]$`)
+	driverName = lazyRegexp(`^[-A-Za-z0-9_.]{1,64}$`)
 )
 
 // linkCheck checks one node's links, with the defaults merged in, as a link may be only whole then.
@@ -90,9 +89,9 @@ func (c linkCheck) where(keys ...string) path {
 
 func (c linkCheck) checkKind(name string) {
 	l, p := c.links[name], c.where(name)
-	if !linkName.MatchString(name) {
+	if !linkName().MatchString(name) {
 		c.key(p, `%s is not a valid name for a link; use up to 15 letters, digits, "-", "_" and ".", starting with a letter`, quote(name))
-	} else if l.Match == (LinkMatch{}) && len(l.kinds()) > 0 && takenName.MatchString(name) {
+	} else if l.Match == (LinkMatch{}) && len(l.kinds()) > 0 && takenName().MatchString(name) {
 		c.key(p, "%s is like the name of a card or of the pod network's links; choose another, such as lan", quote(name))
 	}
 	switch l.Kind() {
@@ -115,10 +114,10 @@ func (c linkCheck) checkMatch(name string) {
 	if mac, err := net.ParseMAC(m.MAC); m.MAC != "" && (err != nil || len(mac) != 6 || mac[0]&1 != 0) {
 		c.value(c.where(name, "match", "mac"), `%s is not a card's MAC address; write one such as "02:00:00:00:00:11"`, quote(m.MAC))
 	}
-	if m.PCI != "" && !pciPath.MatchString(m.PCI) {
+	if m.PCI != "" && !pciPath().MatchString(m.PCI) {
 		c.value(c.where(name, "match", "pci"), `%s is not a PCI path; write one such as "0000:03:00.1"`, quote(m.PCI))
 	}
-	if m.Driver != "" && !driverName.MatchString(m.Driver) {
+	if m.Driver != "" && !driverName().MatchString(m.Driver) {
 		c.value(c.where(name, "match", "driver"), "%s is not the name of a driver; write one such as igb", quote(m.Driver))
 	}
 	for _, other := range c.links.Names() {

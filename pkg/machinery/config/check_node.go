@@ -3,17 +3,16 @@ package config
 import (
 	"maps"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 )
 
 var (
-	dnsLabel   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
-	labelWord  = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`)
-	flagName   = regexp.MustCompile(`^[a-z][-a-z0-9_.]*$`)
-	sysctlName = regexp.MustCompile(`^[a-z][a-z0-9_]*([./][-A-Za-z0-9_]+)+$`)
+	dnsLabel   = lazyRegexp(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	labelWord  = lazyRegexp(`^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`)
+	flagName   = lazyRegexp(`^[a-z][-a-z0-9_.]*$`)
+	sysctlName = lazyRegexp(`^[a-z][a-z0-9_]*([./][-A-Za-z0-9_]+)+$`)
 
 	taintEffects = []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
 )
@@ -44,7 +43,7 @@ func ValidateNode(name string, network Network, n Node) error {
 }
 
 func isDNSName(name string) bool {
-	return len(name) <= maxDNSName && !slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return !dnsLabel.MatchString(label) })
+	return len(name) <= maxDNSName && !slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return !dnsLabel().MatchString(label) })
 }
 
 func (r *report) checkNode(name string, network Network, n Node) {
@@ -115,14 +114,14 @@ func (r *report) checkLabelKey(p path, key string) {
 	if !qualified {
 		name = key
 	}
-	if !labelWord.MatchString(name) || (qualified && !isDNSName(prefix)) {
+	if !labelWord().MatchString(name) || (qualified && !isDNSName(prefix)) {
 		r.key(p.to(key), `%s is not a valid key in %s; use %s, after an optional prefix such as "example.com/"`, quote(key), p, labelWordRule)
 	}
 }
 
 func (r *report) checkLabel(p path, key, value string) {
 	r.checkLabelKey(p, key)
-	if value != "" && !labelWord.MatchString(value) {
+	if value != "" && !labelWord().MatchString(value) {
 		r.value(p.to(key), "%s cannot be %s; use %s", p.to(key), quote(value), labelWordRule)
 	}
 }
@@ -133,7 +132,7 @@ func (r *report) checkTaint(p path, key, text string) {
 	if !hasValue {
 		value, effect = "", text
 	}
-	if value != "" && !labelWord.MatchString(value) {
+	if value != "" && !labelWord().MatchString(value) {
 		r.value(p.to(key), "%s cannot have the value %s; use %s", p.to(key), quote(value), labelWordRule)
 	}
 	if !slices.Contains(taintEffects, effect) {
@@ -142,7 +141,7 @@ func (r *report) checkTaint(p path, key, text string) {
 }
 
 func (r *report) checkSysctl(p path, name, value string) {
-	if !sysctlName.MatchString(name) {
+	if !sysctlName().MatchString(name) {
 		r.key(p.to(name), "%s is not a valid name in %s; write a whole name such as vm.max_map_count", quote(name), p)
 	}
 	if strings.TrimSpace(value) == "" || strings.ContainsFunc(value, isLineBreaking) {
@@ -151,9 +150,9 @@ func (r *report) checkSysctl(p path, name, value string) {
 }
 
 func (r *report) checkFlag(p path, name, value string) {
-	if bare := strings.TrimLeft(name, "-"); bare != name && flagName.MatchString(bare) {
+	if bare := strings.TrimLeft(name, "-"); bare != name && flagName().MatchString(bare) {
 		r.key(p.to(name), "flag %s in %s has leading dashes; write %s", quote(name), p, quote(bare))
-	} else if !flagName.MatchString(name) {
+	} else if !flagName().MatchString(name) {
 		r.key(p.to(name), `%s is not a valid flag name in %s; write "name: value", with a name such as max-pods`, quote(name), p)
 	}
 	if strings.ContainsFunc(value, isLineBreaking) {

@@ -3,7 +3,6 @@ package config
 import (
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -45,7 +44,7 @@ type KubeProxy struct {
 }
 
 // fileName has an extension, so that no ordinary value of a flag is taken for one.
-var fileName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}\.[A-Za-z][A-Za-z0-9]{0,15}$`)
+var fileName = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}\.[A-Za-z][A-Za-z0-9]{0,15}$`)
 
 func (r *report) checkComponents(p path, n Node) {
 	r.checkComponent(p.to("kubelet"), Component{n.Kubelet.Args, n.Kubelet.Files})
@@ -67,7 +66,7 @@ func (r *report) checkComponent(p path, c Component) {
 }
 
 func (r *report) checkFile(p path, name, text string) {
-	if !fileName.MatchString(name) {
+	if !fileName().MatchString(name) {
 		r.key(p.to(name), "%s is not a valid name in %s; write a name with an extension and no folder, such as admission.yaml", quote(name), p)
 	}
 	if strings.Contains(text, "PRIVATE KEY") {

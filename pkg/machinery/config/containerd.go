@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -45,15 +44,15 @@ type Runtime struct {
 // Shim returns Type, or its default.
 func (r Runtime) Shim() string { return cmp.Or(r.Type, RuncShim) }
 
-var shimType = regexp.MustCompile(`^([a-z0-9][-a-z0-9_]*\.)+v[0-9]+$`)
+var shimType = lazyRegexp(`^([a-z0-9][-a-z0-9_]*\.)+v[0-9]+$`)
 
 func (r *report) checkContainerd(p path, c Containerd) {
 	for _, name := range slices.Sorted(maps.Keys(c.Runtimes)) {
 		p, runtime := p.to("runtimes", name), c.Runtimes[name]
-		if !dnsLabel.MatchString(name) {
+		if !dnsLabel().MatchString(name) {
 			r.key(p, `%s is not a valid name for a runtime; use up to 63 lower-case letters, digits and "-"`, quote(name))
 		}
-		if runtime.Type != "" && !shimType.MatchString(runtime.Type) {
+		if runtime.Type != "" && !shimType().MatchString(runtime.Type) {
 			r.value(p.to("type"), "%s cannot be %s; write a shim's name, such as io.containerd.runsc.v1", p.to("type"), quote(runtime.Type))
 		}
 		if runtime.Path != "" && (!strings.HasPrefix(runtime.Path, "/") || strings.ContainsFunc(runtime.Path, isLineBreaking)) {

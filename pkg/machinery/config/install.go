@@ -2,7 +2,6 @@ package config
 
 import (
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -41,13 +40,13 @@ type DiskMatch struct {
 type DiskSize string
 
 var (
-	diskSize = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?) ?([MGT])(i?)B$`)
-	diskPath = regexp.MustCompile(`^/dev/[a-z][a-z0-9]*$`)
+	diskSize = lazyRegexp(`^(\d{1,6}(?:\.\d{1,6})?) ?([MGT])(i?)B$`)
+	diskPath = lazyRegexp(`^/dev/[a-z][a-z0-9]*$`)
 )
 
 // Bytes returns 0 for a size that is empty or malformed.
 func (s DiskSize) Bytes() uint64 {
-	match := diskSize.FindStringSubmatch(string(s))
+	match := diskSize().FindStringSubmatch(string(s))
 	if match == nil {
 		return 0
 	}
@@ -60,7 +59,7 @@ func (s DiskSize) Bytes() uint64 {
 }
 
 func (r *report) checkDiskMatch(p path, m DiskMatch) {
-	if m.Path != "" && !diskPath.MatchString(m.Path) {
+	if m.Path != "" && !diskPath().MatchString(m.Path) {
 		r.value(p.to("path"), "%s cannot be %s; write the kernel's name, such as /dev/sda, or choose by serial or wwid", p.to("path"), quote(m.Path))
 	}
 	checkSize := func(name string, size DiskSize) {

@@ -2,16 +2,15 @@ package config
 
 import (
 	"encoding/json"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
 var (
-	jsonNumber  = regexp.MustCompile(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$`)
-	leadingZero = regexp.MustCompile(`^[-+]?0[0-9]`)
-	jsonString  = regexp.MustCompile(`"([^"\\]|\\.)*"`)
+	jsonNumber  = lazyRegexp(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$`)
+	leadingZero = lazyRegexp(`^[-+]?0[0-9]`)
+	jsonString  = lazyRegexp(`"([^"\\]|\\.)*"`)
 )
 
 // plainSlashes undoes JSON's escape for "/", which the YAML library lacks.
@@ -21,7 +20,7 @@ func plainSlashes(text string) string {
 		return text
 	}
 	unescape := strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
-	return jsonString.ReplaceAllStringFunc(text, func(old string) string {
+	return jsonString().ReplaceAllStringFunc(text, func(old string) string {
 		plain := unescape.Replace(old)
 		return plain + strings.Repeat(" ", len(old)-len(plain))
 	})
@@ -62,12 +61,12 @@ func scalarJSON(n *yaml.Node) (json.RawMessage, bool) {
 			return json.RawMessage(text), true
 		}
 	case "!!int", "!!float":
-		if jsonNumber.MatchString(n.Value) {
+		if jsonNumber().MatchString(n.Value) {
 			return json.RawMessage(n.Value), true
 		}
 		// YAML 1.1 reads 010 as eight, and YAML 1.2 as ten.
 		var number float64
-		if !leadingZero.MatchString(n.Value) && n.Decode(&number) == nil {
+		if !leadingZero().MatchString(n.Value) && n.Decode(&number) == nil {
 			if text, err := json.Marshal(number); err == nil {
 				return text, true
 			}

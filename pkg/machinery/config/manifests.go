@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -54,9 +53,9 @@ const OCIScheme = "oci://"
 const maxReleaseName = 53
 
 var (
-	chartName    = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
-	chartVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$`)
-	ociChart     = regexp.MustCompile(`^oci://[\w.:\[\]-]+(/[a-z0-9][a-z0-9._-]*)+(@sha256:[0-9a-f]{64})?$`)
+	chartName    = lazyRegexp(`^[A-Za-z0-9][\w.-]*$`)
+	chartVersion = lazyRegexp(`^v?\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$`)
+	ociChart     = lazyRegexp(`^oci://[\w.:\[\]-]+(/[a-z0-9][a-z0-9._-]*)+(@sha256:[0-9a-f]{64})?$`)
 )
 
 func (r *report) checkDeployed(c *Cluster) {
@@ -74,10 +73,10 @@ func (r *report) checkDeployed(c *Cluster) {
 }
 
 func (r *report) checkDeployedNames(p path, namespace string, longest int) {
-	if name := p[1]; !dnsLabel.MatchString(name) || len(name) > longest {
+	if name := p[1]; !dnsLabel().MatchString(name) || len(name) > longest {
 		r.key(p, `%s is not a valid name in %s; use up to %d lower-case letters, digits and "-"`, quote(name), p[0], longest)
 	}
-	if namespace != "" && !dnsLabel.MatchString(namespace) {
+	if namespace != "" && !dnsLabel().MatchString(namespace) {
 		r.value(p.to("namespace"), `%s is not a valid name for a namespace; use up to 63 lower-case letters, digits and "-"`, quote(namespace))
 	}
 }
@@ -102,12 +101,12 @@ func (r *report) checkChartSource(p path, c Chart) {
 		}
 		return
 	case strings.HasPrefix(c.Chart, OCIScheme):
-		if !ociChart.MatchString(c.Chart) {
+		if !ociChart().MatchString(c.Chart) {
 			r.value(at, "%s must look like oci://registry.example.com/charts/app; the tag goes in version, and a login under registries", at)
 		} else if c.Repository != "" {
 			r.value(p.to("repository"), "%s is in a registry, and needs no repository; leave that out", at)
 		}
-	case !chartName.MatchString(c.Chart) || strings.HasSuffix(c.Chart, ".tgz"):
+	case !chartName().MatchString(c.Chart) || strings.HasSuffix(c.Chart, ".tgz"):
 		r.value(at, "%s must be oci://HOST/PATH/NAME, or a chart's bare name beside a repository; a file or folder goes in path", at)
 		return
 	default:
@@ -135,7 +134,7 @@ func (r *report) checkChartVersion(at path, c Chart) {
 	switch pinned := strings.Contains(c.Chart, "@sha256:"); {
 	case pinned && c.Version != "":
 		r.value(at, "%s is set, but the chart ends in a digest; keep one of them", at)
-	case !pinned && !chartVersion.MatchString(c.Version):
+	case !pinned && !chartVersion().MatchString(c.Version):
 		r.value(at, "%s must be the chart's exact version, such as 1.2.3", at)
 	}
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,15 +13,15 @@ type KernelModule struct {
 }
 
 var (
-	moduleName    = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_]{0,54}$`)
-	parameterName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
+	moduleName    = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_]{0,54}$`)
+	parameterName = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
 )
 
 func (r *report) checkKernelModules(p path, modules map[string]KernelModule) {
 	spelt := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(modules)) {
 		same := strings.ReplaceAll(name, "-", "_")
-		if !moduleName.MatchString(name) {
+		if !moduleName().MatchString(name) {
 			r.key(p.to(name), "%s is not a valid name in %s; write a module's name, such as nvme_tcp, with no folder and no .ko", quote(name), p)
 		} else if other, repeated := spelt[same]; repeated {
 			r.key(p.to(name), "%s and %s in %s are the same module; keep one of them", other, name, p)
@@ -33,7 +32,7 @@ func (r *report) checkKernelModules(p path, modules map[string]KernelModule) {
 }
 
 func (r *report) checkParameter(p path, name, value string) {
-	if !parameterName.MatchString(name) {
+	if !parameterName().MatchString(name) {
 		r.key(p.to(name), `%s is not a valid name in %s; write "name: value"`, quote(name), p)
 	}
 	// The kernel has no way to escape a quotation mark.

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,8 +16,8 @@ type page struct {
 }
 
 var (
-	scalarToken = regexp.MustCompile(`^("[^"\\]*"|'[^']*'|[^\s,{}]+)`)
-	emptyToken  = regexp.MustCompile(`^([^#]*:)[ \t]+(\{[ \t]*\}|~|null)([ \t]+#|\s*$)`)
+	scalarToken = lazyRegexp(`^("[^"\\]*"|'[^']*'|[^\s,{}]+)`)
+	emptyToken  = lazyRegexp(`^([^#]*:)[ \t]+(\{[ \t]*\}|~|null)([ \t]+#|\s*$)`)
 )
 
 func newPage(text string) page {
@@ -99,7 +98,7 @@ func (g page) insert(parent entry, addition *yaml.Node, step int) string {
 		}
 	case parent.key != nil && len(resolve(parent.value).Content) == 0:
 		line := &g.lines[parent.key.Line-1]
-		*line = emptyToken.ReplaceAllString(*line, "$1$3")
+		*line = emptyToken().ReplaceAllString(*line, "$1$3")
 		at, indent = g.end(parent.key), parent.key.Column-1+step
 	default:
 		return ""
@@ -129,7 +128,7 @@ func (g page) replace(old, value *yaml.Node) string {
 	if strings.HasSuffix(before, ":") {
 		before += " "
 	}
-	return g.splice(old.Line-1, old.Line, before+strings.TrimSpace(text)+rest[len(scalarToken.FindString(rest)):])
+	return g.splice(old.Line-1, old.Line, before+strings.TrimSpace(text)+rest[len(scalarToken().FindString(rest)):])
 }
 
 func (g page) splice(from, to int, lines ...string) string {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"maps"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -108,7 +107,7 @@ func registryHostProblem(host string) string {
 	return ""
 }
 
-var repositoryPath = regexp.MustCompile(`^([a-z0-9]+([-._/]+[a-z0-9]+)*)?$`)
+var repositoryPath = lazyRegexp(`^([a-z0-9]+([-._/]+[a-z0-9]+)*)?$`)
 
 func (r *report) checkMirrors(p path, host string, registries map[string]Registry) {
 	own, seen := registries[host], map[Mirror]bool{}
@@ -120,7 +119,7 @@ func (r *report) checkMirrors(p path, host string, registries map[string]Registr
 			r.value(p, "%s %s", p, registryHostProblem("@"))
 		case !slices.Contains([]string{"", "http", "https"}, m.Scheme) || registryHostProblem(m.Host) != "":
 			r.value(p, "%s is no URL such as https://mirror.example.com or http://192.0.2.7:5000/hub", p)
-		case !repositoryPath.MatchString(m.Prefix) || strings.Contains(m.Prefix, "//") || strings.Contains(m.Prefix, ".."):
+		case !repositoryPath().MatchString(m.Prefix) || strings.Contains(m.Prefix, "//") || strings.Contains(m.Prefix, ".."):
 			r.value(p, `%s has a path that cannot begin a repository's name; use lower-case letters, digits, "-", "_", "." and "/"`, p)
 		case m.Scheme == "http" && !registries[m.Host].PlainHTTP && registries[m.Host].Username+registries[m.Host].CA != "":
 			r.value(p, `%s is plain HTTP, but %s has a username or a ca; write https://, or "plainHTTP: true" under that host to send its password unencrypted`, p, m.Host)

@@ -23,7 +23,7 @@ type podOutline struct {
 
 func (r *report) checkStaticPods(p path, pods map[string]json.RawMessage) {
 	for _, name := range slices.Sorted(maps.Keys(pods)) {
-		if !dnsLabel.MatchString(name) {
+		if !dnsLabel().MatchString(name) {
 			r.key(p.to(name), `%s is not a valid name for a pod; use up to 63 lower-case letters, digits and "-"`, quote(name))
 		}
 		before := len(r.faults)

@@ -29,7 +29,7 @@ func (r *report) checkStorage(p path, n Node) {
 		oneOf(r, p.to("encryption"), n.Encryption, EncryptionNone, EncryptionTPM)
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.Volumes)) {
-		if len(name) > maxVolumeName || !dnsLabel.MatchString(name) {
+		if len(name) > maxVolumeName || !dnsLabel().MatchString(name) {
 			r.key(p.to("volumes", name), `%s is not a valid volume name; use up to %d lower-case letters, digits and "-"`, quote(name), maxVolumeName)
 		}
 		r.checkDiskMatch(p.to("volumes", name, "disk"), n.Volumes[name].Disk)

@@ -13,7 +13,7 @@ type StorageAddon struct {
 func (s StorageAddon) On() bool { return Addon{s.Enabled}.On() }
 
 func (r *report) checkStorageAddon(p path, s StorageAddon) {
-	if s.Volume != "" && (len(s.Volume) > maxVolumeName || !dnsLabel.MatchString(s.Volume)) {
+	if s.Volume != "" && (len(s.Volume) > maxVolumeName || !dnsLabel().MatchString(s.Volume)) {
 		r.value(p.to("volume"), "%s is not a volume's name; give that of an extra disk, as it stands under a node's volumes", quote(s.Volume))
 	}
 }
@@ -26,7 +26,7 @@ func (r *report) checkStorageDisk(c *Cluster) {
 		_, has := node.Volumes[name]
 		found = found || has
 	}
-	if !found && c.Addons.Storage.On() && len(name) <= maxVolumeName && dnsLabel.MatchString(name) {
+	if !found && c.Addons.Storage.On() && len(name) <= maxVolumeName && dnsLabel().MatchString(name) {
 		r.value(path{"addons", "storage", "volume"}, "no node has the volume %s, so no claim could be met; add it under a node's volumes", quote(name))
 	}
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"regexp"
 	"sort"
 	"strconv"
 	"strings"
@@ -32,12 +31,12 @@ var syntaxAdvice = []struct{ problem, message string }{
 const noBreakAdvice = "this line has no-break spaces, as in text copied from a web page; use plain spaces"
 
 var (
-	libraryLine    = regexp.MustCompile(`line (\d+):`)
-	conflictMarker = regexp.MustCompile(`(?m)^<{7}( |\r?$)`)
+	libraryLine    = lazyRegexp(`line (\d+):`)
+	conflictMarker = lazyRegexp(`(?m)^<{7}( |\r?$)`)
 )
 
 func syntaxFault(text string, err error) Fault {
-	if at := conflictMarker.FindStringIndex(text); at != nil {
+	if at := conflictMarker().FindStringIndex(text); at != nil {
 		return Fault{Line: strings.Count(text[:at[0]], "\n") + 1, Column: 1, Message: "a merge conflict starts here; resolve it and remove its markers"}
 	}
 	number := faultyLine(text, err)
@@ -104,7 +103,7 @@ func faultyLine(text string, err error) int {
 			_, partial := parseYAML(text[:ends[i]])
 			return partial != nil && partial.Error() == err.Error()
 		})
-	} else if match := libraryLine.FindStringSubmatch(err.Error()); match != nil {
+	} else if match := libraryLine().FindStringSubmatch(err.Error()); match != nil {
 		if number, err := strconv.Atoi(match[1]); err == nil {
 			index = max(min(number, len(ends))-1, 0)
 		}
