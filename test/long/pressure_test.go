@@ -25,11 +25,12 @@ func TestNodeUnderPressure(t *testing.T) {
 		c.WaitReady()
 		c.RunPods(harness.HostPod(hostPod, "cp1"))
 	})
-	c.Run(t, "PodEatsMemory", func(t *testing.T, c *harness.Cluster) {
-		checkOnlyThePodDies(t, c, "memory", "exec tail /dev/zero", `OOMKilled|Evicted`)
-	})
 	c.Run(t, "PodEatsPIDs", func(t *testing.T, c *harness.Cluster) {
 		checkOnlyThePodDies(t, c, "pids", "mkfifo /never; while :; do read x </never & done", `can't fork`)
+	})
+	// No new pod may follow this one: after an eviction, the kubelet refuses those without requests for five minutes.
+	c.Run(t, "PodEatsMemory", func(t *testing.T, c *harness.Cluster) {
+		checkOnlyThePodDies(t, c, "memory", "exec tail /dev/zero", `OOMKilled|Evicted`)
 	})
 	c.Run(t, "DataIsFull", func(_ *testing.T, c *harness.Cluster) {
 		// It takes all that there is before it fails, and the kubelet may evict the pod before it answers.
