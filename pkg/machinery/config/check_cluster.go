@@ -12,7 +12,7 @@ import (
 
 var (
 	clusterName = lazyRegexp(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$`)
-	// personName has no bound, which would copy Unicode's tables for each place: megabytes in every process.
+	// personName has no bound, which would copy Unicode's tables for each place: megabytes in every process that uses it.
 	personName = lazyRegexp(`^[\pL\pN_][-\pL\pM\pN_.@+]*$`)
 	trustID    = lazyRegexp(`^[!-~]{0,128}$`)
 )
